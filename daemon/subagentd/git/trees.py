@@ -28,6 +28,7 @@ from subagentd.git.snapshot import Snapshot
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState, TreeStore
 from subagentd.git.visits import Visits, changed_at
+from subagentd.policy.tree_notes import alias_of
 from subagentd.util.files import write_atomically
 
 LATE_MESSAGE = "Save what was left in the worktree"
@@ -112,6 +113,7 @@ class Tree:
                 layout.tree.mkdir(parents=True)
             self._reuse_pool.delete(spare)
         layout.origin.symlink_to(plan.origin)
+        _make_alias(plan)
         if not is_whole:
             self.git.on(plan.root, str(layout.index))("read-tree", "--reset", "-u", start)
         private_repo.create(self.git, plan, layout, start)
@@ -312,3 +314,10 @@ class Tree:
             (entry / name).write_bytes(os.fsencode(text + "\n"))
         self._worktree_entry.parent.mkdir(exist_ok=True)
         entry.rename(self._worktree_entry)
+
+
+def _make_alias(plan: TreePlan) -> None:
+    alias = Path(alias_of(plan.root, plan.origin))
+    alias.parent.mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        alias.symlink_to(plan.origin)

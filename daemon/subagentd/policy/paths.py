@@ -16,7 +16,7 @@ from subagentd.policy.homes import Homes
 from subagentd.policy.links import read_link, resolve
 from subagentd.policy.programs import own_code, system_program
 from subagentd.policy.rules import HIDDEN, READ, WRITE, Rules, is_within, lineage
-from subagentd.policy.tree_notes import TreeNotes, tree_holding
+from subagentd.policy.tree_notes import TreeNotes, alias_of, tree_holding
 
 
 class PathContext(NamedTuple):
@@ -106,6 +106,8 @@ class PathPolicy:
         self._show(installed.paths | self._project_toolchains(homes))
         self._show(context.approved)
         self._show_links_to([*named, context.env.get("HOME", ""), context.isolated_from or ""])
+        if tree and context.isolated_from:
+            self.rules.grants[alias_of(tree, context.isolated_from)] = READ
         self._show_git_config(homes)
         self.replaces_git_config = bool(self.stand_ins)
         self._cover_settings(installed.settings, workspace)

@@ -3,14 +3,33 @@
 They lie in the daemon's state, out of any agent's reach. All of it blocks.
 """
 
+import hashlib
 import os
 from pathlib import Path
+
+from subagentd.policy.rules import is_within
 
 
 def tree_holding(trees: str, path: str) -> str | None:
     """The worktree that a resolved path lies in. Does not touch the disk."""
     agent_id, _, rest = path.removeprefix(f"{trees}/").partition("/")
     return f"{trees}/{agent_id}/tree" if agent_id and f"{rest}/".startswith("tree/") else None
+
+
+def alias_of(tree: str | Path, checkout: str) -> str:
+    """A link to a checkout, which still leads there in a sandbox where a tree has its path.
+
+    All trees of the checkout share it, so that their prompts are equal.
+    """
+    name = hashlib.sha256(os.fsencode(checkout)).hexdigest()[:12]
+    return f"{Path(tree).parents[1]}/.checkouts/{name}"
+
+
+def by_alias(tree: str | Path, checkout: str, path: str) -> str:
+    """How to name a real path to an agent in the tree. One outside the checkout stays as it is."""
+    if not is_within(path, checkout):
+        return path
+    return alias_of(tree, checkout) + path.removeprefix(checkout)
 
 
 class TreeNotes:

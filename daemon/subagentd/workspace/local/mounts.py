@@ -178,7 +178,7 @@ class Mounts:
         elif os.path.islink(path):
             if self._shows_host(path) or path in self._mounts:
                 return
-            if self._policy.is_private(os.path.dirname(path)):
+            if self._policy.is_private(os.path.dirname(path)) or "/.checkouts/" in path:
                 self._mounts[path] = ("--symlink", os.readlink(path))
             elif os.path.exists(path):  # a program under /run
                 self._mounts[path] = ("--ro-bind", path)
