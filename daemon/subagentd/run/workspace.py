@@ -52,6 +52,8 @@ class RunWorkspace:
         self._network = NetworkOptions()
         self.tree_variables: dict[str, str] = {}
         """What its worktree adds to the environment."""
+        self.notices: list[str] = []
+        """Lines for the model about its situation. Add them while the workspace opens."""
         self._passed: Mapping[str, str] = {}
         # The folder may lie in another agent's tree, which must outlast this run.
         shared = state.spec.ancestor_tree
