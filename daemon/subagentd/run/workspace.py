@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from subagent_protocol.environment import with_companions
 from subagent_protocol.errors import RpcError
 from subagent_protocol.records import Reason, Status, Worktree
+from subagentd.git.dependency_notice import dependency_notice
 from subagentd.git.manager import WorktreeManager
 from subagentd.policy.access import Access, Approver, Denied
 from subagentd.providers.addresses import proxy_for, proxy_variables
@@ -99,6 +100,11 @@ class RunWorkspace:
         state.set_worktree(worktree, announce=True)
         if state.record.forked_from:
             await self._checkpoints.restore_forked_files()
+        if not setup and (
+            notice := await asyncio.to_thread(dependency_notice, spec.tree, spec.env)
+        ):
+            state.note(notice)
+            self.notices.append(notice)
         return await self._open(spec.env | self.tree_variables, spec.access, self._checkpoints)
 
     async def close_and_save(self) -> None:
