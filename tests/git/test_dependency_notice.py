@@ -14,6 +14,7 @@ NPM = NODE | {"package-lock.json": "one\ntwo\n"}
 PYTHON = {"pyproject.toml": '[project]\ndependencies = ["Left.Pad>=1"]'}
 UV = PYTHON | {"uv.lock": ""}
 CARGO = {"Cargo.lock": '[[package]]\nsource = "registry+x"\n'}
+POETRY = "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install"
 MODULES = {"node_modules/left/index.js": ""}
 
 
@@ -45,14 +46,14 @@ def setup_in(notice):
     [
         (UV, "uv sync --frozen"),
         (PYTHON, "python3 -m venv .venv && .venv/bin/pip install -e ."),
-        ({"poetry.lock": "", "poetry.toml": "virtualenvs.in-project = true"}, "poetry install"),
+        ({"poetry.lock": "", "poetry.toml": "virtualenvs.in-project = true"}, POETRY),
         (NPM, "npm ci"),
         (NODE, "npm install"),
         ({"pnpm-lock.yaml": "", "pnpm-workspace.yaml": ""}, "pnpm install --frozen-lockfile"),
         (NODE | {"yarn.lock": "# yarn lockfile v1\n"}, "yarn install --frozen-lockfile"),
         (NODE | {"yarn.lock": "# new\n\n__metadata:\n"}, "yarn install --immutable"),
         (NODE | {"bun.lock": ""}, "bun install --frozen-lockfile"),
-        (CARGO, "cargo fetch --locked"),
+        (CARGO, "mkdir -p .cargo && cargo vendor --locked >> .cargo/config.toml"),
         ({"composer.json": '{"require": {"a/b": "1"}}'}, "composer install"),
         (NPM | under("packages/a", NODE), "npm ci"),
         (
@@ -70,12 +71,16 @@ def test_dependencies_that_are_not_installed_get_their_command(notice, files, co
     ("files", "lockfile", "command"),
     [
         (NPM | MODULES, "package-lock.json", "npm ci"),
-        ({"go.sum": "a"}, "go.sum", "go mod download"),
-        ({"Gemfile.lock": "a"}, "Gemfile.lock", "bundle install"),
+        ({"go.sum": "a"}, "go.sum", "go mod vendor"),
+        (
+            CARGO | {".cargo/config.toml": "[source.vendored-sources]"},
+            "Cargo.lock",
+            "cargo vendor --locked",
+        ),
         (
             NPM | MODULES | {"a/b/poetry.lock": ""},
             "a/b/poetry.lock",
-            "(cd ./a/b && poetry install)",
+            f"(cd ./a/b && {POETRY})",
         ),
     ],
 )
@@ -135,7 +140,7 @@ async def test_the_person_is_told_unless_a_setup_is_set(rpc, repo):
     commit(repo, {"go.sum": "old"})
     commit(repo, {"go.sum": "new"})
     [note] = (await rpc.run("hi", isolation="worktree", base="HEAD~"))["notes"]
-    assert note.startswith("go.sum differs") and setup_in(note) == "go mod download"
+    assert note.startswith("go.sum differs") and setup_in(note) == "go mod vendor"
 
     await rpc.allow_commands()
     await rpc.call("settings.set", key="worktreeSetup", value="true")

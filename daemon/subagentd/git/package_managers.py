@@ -29,6 +29,10 @@ def install_command(ecosystem: Ecosystem, file: Path) -> str:
     # Yarn 2 renamed the flag, and added this section to the lockfile.
     if file.name == "yarn.lock" and b"\n__metadata:" in file.read_bytes():
         return "yarn install --immutable"
+    if file.name == "Cargo.lock" and "vendored-sources" in _read(
+        file.parent / ".cargo/config.toml"
+    ):
+        return "cargo vendor --locked"
     return ecosystem.lockfiles.get(file.name) or ecosystem.manifests[file.name]
 
 
@@ -98,14 +102,17 @@ def _python_may_have(names: list[str], env: Env) -> bool:
 
 
 _IN_NEW_VENV = "python3 -m venv .venv && .venv/bin/pip install"
+# It prints the settings that make cargo use the folder.
+_CARGO_VENDOR = "mkdir -p .cargo && cargo vendor --locked >> .cargo/config.toml"
 
+# Each command installs into the tree, as what a setup adds to a cache in the home ends with it.
 ECOSYSTEMS = (
     Ecosystem(
         {
             "uv.lock": "uv sync --frozen",
-            "poetry.lock": "poetry install",
+            "poetry.lock": "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install",
             "pdm.lock": "pdm sync",
-            "Pipfile.lock": "pipenv sync --dev",
+            "Pipfile.lock": "PIPENV_VENV_IN_PROJECT=1 pipenv sync --dev",
             "pixi.lock": "pixi install --frozen",
             "requirements.txt": f"{_IN_NEW_VENV} -r requirements.txt",
         },
@@ -125,9 +132,11 @@ ECOSYSTEMS = (
         ("node_modules", ".pnp.cjs", ".pnp.js"),
         _node_needs_install,
     ),
-    Ecosystem({"Cargo.lock": "cargo fetch --locked"}, {}, ("vendor",), _cargo_needs_install),
-    Ecosystem({"go.sum": "go mod download"}, {}),
-    Ecosystem({"Gemfile.lock": "bundle install"}, {}),
+    Ecosystem({"Cargo.lock": _CARGO_VENDOR}, {}, ("vendor",), _cargo_needs_install),
+    Ecosystem({"go.sum": "go mod vendor"}, {}),
+    Ecosystem(
+        {"Gemfile.lock": "bundle config set --local path vendor/bundle && bundle install"}, {}
+    ),
     Ecosystem(
         {"composer.lock": "composer install"},
         {"composer.json": "composer install"},
