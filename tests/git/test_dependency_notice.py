@@ -102,6 +102,7 @@ def test_a_lockfile_that_differs_is_named(notice, files, lockfile, command):
         (PYTHON | {"poetry.lock": ""}, {}),
         ({"go.sum": "a", "Gemfile.lock": "a", "Cargo.lock": "[[package]]\n"}, {}),
         ({"composer.json": '{"require": {"php": "8"}}'}, {}),
+        (CARGO | {".cargo/config.toml": 'source.own.directory = "crates"'}, {}),
         (under("examples/one", NPM), {}),
         (NPM | MODULES | under("tool", UV), {}),
     ],

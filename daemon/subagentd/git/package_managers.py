@@ -57,9 +57,11 @@ def _composer_needs_install(folder: Path, env: Env) -> bool:
 
 def _cargo_needs_install(folder: Path, env: Env) -> bool:
     home = Path(env.get("CARGO_HOME") or f"{env.get('HOME', '')}/.cargo")
-    # A configuration file may name a folder of vendored crates.
-    places = (home / "registry", home / "git", home / "config.toml", folder / ".cargo")
-    return not any(map(Path.exists, places)) and "\nsource = " in _read(folder / "Cargo.lock")
+    if (home / "registry").exists() or (home / "git").exists():
+        return False
+    settings = _read(home / "config.toml") + _read(folder / ".cargo/config.toml")
+    is_vendored = re.search(r"(directory|local-registry) *=", settings)
+    return not is_vendored and "\nsource = " in _read(folder / "Cargo.lock")
 
 
 def _mix_needs_install(folder: Path, env: Env) -> bool:
