@@ -53,7 +53,10 @@ def setup_in(notice):
         (NODE | {"yarn.lock": "# yarn lockfile v1\n"}, "yarn install --frozen-lockfile"),
         (NODE | {"yarn.lock": "# new\n\n__metadata:\n"}, "yarn install --immutable"),
         (NODE | {"bun.lock": ""}, "bun install --frozen-lockfile"),
-        (CARGO, "mkdir -p .cargo && cargo vendor --locked >> .cargo/config.toml"),
+        (
+            CARGO,
+            "mkdir -p .cargo && cargo vendor --locked --respect-source-config >> .cargo/config.toml",
+        ),
         ({"composer.json": '{"require": {"a/b": "1"}}'}, "composer install"),
         (NPM | under("packages/a", NODE), "npm ci"),
         (
@@ -73,7 +76,7 @@ def test_dependencies_that_are_not_installed_get_their_command(notice, files, co
         (NPM | MODULES, "package-lock.json", "npm ci"),
         ({"go.sum": "a"}, "go.sum", "go mod vendor"),
         (
-            CARGO | {".cargo/config.toml": "[source.vendored-sources]"},
+            CARGO | {".cargo/config.toml": "source.vendored-sources.directory = 0"},
             "Cargo.lock",
             "cargo vendor --locked",
         ),

@@ -105,7 +105,9 @@ def _python_may_have(names: list[str], env: Env) -> bool:
 
 _IN_NEW_VENV = "python3 -m venv .venv && .venv/bin/pip install"
 # It prints the settings that make cargo use the folder.
-_CARGO_VENDOR = "mkdir -p .cargo && cargo vendor --locked >> .cargo/config.toml"
+_CARGO_VENDOR = (
+    "mkdir -p .cargo && cargo vendor --locked --respect-source-config >> .cargo/config.toml"
+)
 
 # Each command installs into the tree, as what a setup adds to a cache in the home ends with it.
 ECOSYSTEMS = (
