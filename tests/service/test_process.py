@@ -11,6 +11,7 @@ import sys
 import psutil
 import pytest
 
+from subagentd.config.watching.watcher import STEP_MS
 from subagentd.service.logs import MAX_LOG_BYTES
 from tests.support.model import HANG, call, steps
 from tests.support.needs import require
@@ -121,7 +122,7 @@ async def test_running_out_of_descriptors_is_reported_and_survived(idle_daemon, 
     usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
     used, before = set(), None
     while used != before:  # the watcher trades descriptors as it takes on the project
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(4 * STEP_MS / 1000)  # it holds both sets for two steps
         used, before = set(map(int, os.listdir(f"/proc/{pid}/fd"))), used
     for _ in range(max(used) + 1 - len(used)):  # fills the gaps
         await (await daemon.connect()).call("initialize")
