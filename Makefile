@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PARALLEL := -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test test-all lint format docs bench clean
 
@@ -8,10 +9,10 @@ demo: $(VENV)/.installed
 	$(BIN)/subagent demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -m 'not slow' $(ARGS)
+	$(BIN)/pytest -q $(PARALLEL) -m 'not slow' $(ARGS)
 
 test-all: $(VENV)/.installed-test $(VENV)/.installed-test-all
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/pytest -q $(PARALLEL) $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ Each is a real process running the real `main`. Tests of starting itself use `Da
 import asyncio
 import atexit
 import functools
+import gc
 import importlib
 import json
 import os
@@ -19,6 +20,8 @@ PRELOADED = (
     "subagentd.main",
     "subagentd.runtime",
     "subagentd.providers.http",
+    "subagentd.util.event_loop",
+    "encodings.idna",
     "uvloop",
     "watchfiles",
 )
@@ -99,6 +102,7 @@ def _watch_over(env, report, ready_fd, stderr):
 def _serve():
     for name in PRELOADED:
         importlib.import_module(name)
+    gc.freeze()  # or each daemon's first collection would copy every page
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=0)
     while (request := socket.recv_fds(requests, 1 << 20, 3))[0]:
