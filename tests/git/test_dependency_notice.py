@@ -15,6 +15,7 @@ PYTHON = {"pyproject.toml": '[project]\ndependencies = ["Left.Pad>=1"]'}
 UV = PYTHON | {"uv.lock": ""}
 CARGO = {"Cargo.lock": '[[package]]\nsource = "registry+x"\n'}
 POETRY = "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install"
+VENDOR = "mkdir -p .cargo && cargo vendor --locked --respect-source-config >> .cargo/config.toml"
 MODULES = {"node_modules/left/index.js": ""}
 
 
@@ -53,10 +54,7 @@ def setup_in(notice):
         (NODE | {"yarn.lock": "# yarn lockfile v1\n"}, "yarn install --frozen-lockfile"),
         (NODE | {"yarn.lock": "# new\n\n__metadata:\n"}, "yarn install --immutable"),
         (NODE | {"bun.lock": ""}, "bun install --frozen-lockfile"),
-        (
-            CARGO,
-            "mkdir -p .cargo && cargo vendor --locked --respect-source-config >> .cargo/config.toml",
-        ),
+        (CARGO, VENDOR),
         ({"composer.json": '{"require": {"a/b": "1"}}'}, "composer install"),
         (NPM | under("packages/a", NODE), "npm ci"),
         (
