@@ -1,4 +1,4 @@
-"""Which environment variables are secret, and which this Python needs."""
+"""Which variables are secret, which tie git to a repository, and which this Python needs."""
 
 import os
 import re
@@ -21,6 +21,14 @@ _GIT_SET = re.compile(r"GIT_CONFIG_(COUNT|(KEY|VALUE)_\d+)")
 _AWS_SET = re.compile(r"AWS_(ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)")
 _SECRET_GIT_SETTING = re.compile(r"(extraheader|pass|password|token)=.|://[^/@\s]{20,}@", re.I)
 
+# Git sets these for its hooks. Like git, we let settings (GIT_CONFIG_*) pass between repositories.
+_REPOSITORY_VARIABLES = (
+    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_INDEX_FILE"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
+    *("GIT_CONFIG", "GIT_GRAFT_FILE", "GIT_SHALLOW_FILE", "GIT_NAMESPACE", "GIT_REFLOG_ACTION"),
+    *("GIT_NO_REPLACE_OBJECTS", "GIT_REPLACE_REF_BASE", "GIT_PREFIX", "GIT_INTERNAL_SUPER_PREFIX"),
+)
+
 
 def is_secret(name: str, value: str) -> bool:
     by_name = _SECRET_NAME.search(name) and not _HARMLESS_NAME.fullmatch(name)
@@ -37,6 +45,11 @@ def secret_names(env: Mapping[str, str]) -> set[str]:
 
 def without_secrets(env: Mapping[str, str]) -> dict[str, str]:
     return without(env, secret_names(env))
+
+
+def without_repository(env: Mapping[str, str]) -> dict[str, str]:
+    """Less what ties git to the caller's repository, whatever folder it runs in."""
+    return without(env, _REPOSITORY_VARIABLES)
 
 
 def without(env: Mapping[str, str], names: Collection[str]) -> dict[str, str]:

@@ -6,7 +6,7 @@ from typing import Literal, TypeVar
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from subagent_protocol.environment import without, without_secrets
+from subagent_protocol.environment import without, without_repository, without_secrets
 from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagent_protocol.params import RunOptions, Spawn
 from subagent_protocol.places import expand_home
@@ -119,7 +119,7 @@ def tool_env(
         if not name or "=" in name or "\0" in name or "\0" in value:
             message = f"The variable {quote(name)} in `env` is not one that a process can have."
             raise RpcError(ErrorKind.invalidParams, message)
-    env = default if given is None else without_secrets(given)
+    env = without_repository(default if given is None else without_secrets(given))
     if not model:
         return env
     keys = {n for n, value in env.items() if n in model.secret_variables or value == model.api_key}
