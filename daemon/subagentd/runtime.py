@@ -38,6 +38,7 @@ from subagentd.config.settings.manager import SettingsManager
 from subagentd.doctor import Doctor, check_daemon
 from subagentd.events.bus import EventBus
 from subagentd.git.manager import WorktreeManager
+from subagentd.git.status import SharedStatus
 from subagentd.landing.execution import Execution
 from subagentd.landing.opening import Opening
 from subagentd.landing.review import Review
@@ -133,6 +134,7 @@ class SubagentRuntime:
             self._checkpoints,
             StepBatcher(),
             trust,
+            SharedStatus(),
         )
         self.planner = Planner(
             self.projects,

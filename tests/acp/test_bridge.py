@@ -9,7 +9,7 @@ import pytest
 from acp import RequestError, schema
 
 from tests.clients.team import BOSS, delegate
-from tests.support.model import HANG, call, steps
+from tests.support.model import HANG, call, contents, steps
 from tests.support.needs import require
 from tests.support.repo import write_files
 
@@ -106,7 +106,7 @@ async def sends_context_and_refuses_the_rest(editor, rpc, model):
     unsaved = schema.TextResourceContents(uri="file:///c.md#L2:3", text="```\nunsaved\n")
     embedded = schema.EmbeddedResourceContentBlock(type="resource", resource=unsaved)
     await editor.prompt(session, "Compare", link, embedded)
-    assert model.requests[-1]["messages"][-1]["content"] == (
+    assert contents(model.requests[-1])[-1] == (
         "Compare /a b.py /c.md (L2:3)\n\n"
         "/c.md (L2:3), as the editor has it:\n````\n```\nunsaved\n````"
     )

@@ -2,7 +2,7 @@ import asyncio
 import random
 from collections import Counter
 
-from tests.support.model import HANG, call, steps
+from tests.support.model import HANG, call, contents, steps
 from tests.support.repo import make_repo
 
 
@@ -116,7 +116,7 @@ async def test_stopping_a_queued_agent_gives_one_final_event_and_no_model_call(r
     await rpc.run("sent")
     names = [event["event"] for event in rpc.events if event["id"] == agent]
     assert names == ["subagents:created", "subagents:failed"]
-    assert [request["messages"][-1]["content"] for request in model.requests] == ["sent"]
+    assert [contents(request)[-1] for request in model.requests] == ["sent"]
 
 
 async def test_waiting_on_a_queued_agent_lasts_to_its_end_whoever_else_gives_up(daemon, rpc):

@@ -6,7 +6,7 @@ import sqlite3
 
 import pytest
 
-from tests.support.model import HANG, call, offered, steps
+from tests.support.model import HANG, call, contents, offered, steps
 from tests.support.needs import require
 from tests.support.repo import git
 
@@ -107,11 +107,7 @@ async def test_after_too_long_away_runs_are_interrupted_and_can_be_resumed(daemo
     assert ((await rpc.wait(queued))["reason"], len(model.requests)) == ("stale", 2)
     await rpc.call("agents.resume", id=queued, prompt="third", foreground=True)
     await rpc.wait(queued)
-    assert [m["content"] for m in model.requests[-1]["messages"][1:]] == [
-        "first",
-        "second",
-        "third",
-    ]
+    assert contents(model.requests[-1]) == ["first", "second", "third"]
 
 
 async def test_three_crashes_in_a_row_end_a_run_but_a_clean_stop_starts_the_count_anew(

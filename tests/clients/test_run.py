@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.support.cli import finish
-from tests.support.model import HANG, call, steps
+from tests.support.model import HANG, call, contents, steps
 
 pytestmark = pytest.mark.usefixtures("daemon")
 
@@ -32,7 +32,7 @@ async def test_a_failure_after_some_text_is_partial_and_exits_1(cli):
 async def test_a_prompt_comes_from_stdin(cli, model):
     await cli.ok("run", stdin="\ufefffirst é\n".encode())
     await cli.ok("run", "-", stdin=b"second")
-    assert [r["messages"][-1]["content"] for r in model.requests] == ["first é\n", "second"]
+    assert [contents(r)[-1] for r in model.requests] == ["first é\n", "second"]
 
 
 async def test_resume_shows_only_the_new_run_and_ignores_a_paused_queue(cli, rpc):

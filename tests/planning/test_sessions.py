@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.model import HANG, steps
+from tests.support.model import HANG, contents, steps
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ async def test_the_conversation_is_inherited_on_request_as_it_was_at_spawn(rpc, 
     await say("Too late.")
     await rpc.call("queue.resume")
     await rpc.wait(agent)
-    _, context, task = (message["content"] for message in model.requests[-1]["messages"])
+    context, task = contents(model.requests[-1])
     assert context.index("We use tabs.") < context.index("Noted.")
     assert ("Too late." in context, task) == (False, "the task")
 

@@ -18,12 +18,12 @@ CONTEXT = PromptContext(
     skills=Skills(listed=(Skill("pdf", "Reads PDFs", "/s/pdf/SKILL.md"),)),
     memory=Memory("/m", "FACT"),
 )
-SECTIONS = ["TOP", "NEAR", "- pdf: Reads PDFs (/s/pdf/SKILL.md)", "ROLE", "FACT", "/work"]
+SECTIONS = ["TOP", "NEAR", "- pdf: Reads PDFs (/s/pdf/SKILL.md)", "ROLE", "FACT"]
 
 
-def prompt(context=CONTEXT, cwd="/work", parent=None, role="ROLE", **fields):
+def prompt(context=CONTEXT, parent=None, role="ROLE", **fields):
     kind = AgentType(name="t", prompt=role, **fields)
-    return assemble(kind, context, cwd=cwd, parent_prompt=parent)
+    return assemble(kind, context, parent_prompt=parent)
 
 
 @pytest.mark.parametrize(
@@ -44,8 +44,7 @@ def test_the_mode_and_the_parent_decide_only_how_a_prompt_starts(mode, parent, s
 
 def test_agents_share_all_that_comes_before_their_difference():
     shared = prompt().partition("ROLE")[0]
-    assert prompt(role="OTHER", cwd="/elsewhere").startswith(shared)
-    assert prompt(cwd="/elsewhere") == prompt().removesuffix("/work") + "/elsewhere"
+    assert prompt(role="OTHER").startswith(shared)
 
 
 def test_instructions_that_the_parent_carries_are_not_repeated():

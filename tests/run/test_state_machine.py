@@ -18,7 +18,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tests.support.model import steps
+from tests.support.model import contents, steps
 
 
 def hold_answers(model):
@@ -27,7 +27,7 @@ def hold_answers(model):
     answer = model.complete
 
     async def complete(api, body, *rest):
-        prompts = [m["content"] for m in json.loads(body)["messages"] if m["content"] in releases]
+        prompts = [text for text in contents(json.loads(body)) if text in releases]
         await releases[prompts[-1]].wait()
         await answer(api, body, *rest)
 

@@ -4,7 +4,7 @@ import os
 import random
 
 from tests.support.daemon import Refused
-from tests.support.model import HANG, call, steps
+from tests.support.model import HANG, call, contents, steps
 
 
 async def test_steering_is_buffered_while_queued(rpc, model):
@@ -15,7 +15,7 @@ async def test_steering_is_buffered_while_queued(rpc, model):
     await rpc.call("queue.resume")
     await rpc.wait(agent)
     [request] = model.requests
-    assert [m["content"] for m in request["messages"][1:]] == ["task", "one", "two"]
+    assert contents(request) == ["task", "one", "two"]
 
 
 async def test_steering_lands_after_the_current_call_and_skips_the_rest(rpc, repo, model):

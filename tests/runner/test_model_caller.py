@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.model import HANG, call, steps
+from tests.support.model import HANG, call, contents, steps
 
 READ = call("read", path="big")
 OVERFLOW = {
@@ -24,10 +24,6 @@ async def configure(daemon, rpc, model, repo):
         await rpc.call("settings.get")
 
     return models
-
-
-def contents(request):
-    return [message["content"] or "" for message in request["messages"][1:]]
 
 
 async def test_near_the_window_old_turns_give_way_to_notes_and_the_transcript_stays_whole(

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 
+from subagentd.runner.situations import HEADING, TASK_HEADING
 from tests.bench.model_server import ModelServer
 
 
@@ -20,6 +21,12 @@ def offered(request):
     """The names of a request's tools, without the two that every agent has."""
     names = [tool["function"]["name"] for tool in request["tools"]]
     return [name for name in names if name not in ("ask_parent", "notify_parent")]
+
+
+def contents(request):
+    """The texts after a request's system prompt, without the lines on the agent's situation."""
+    texts = (message["content"] or "" for message in request["messages"][1:])
+    return [text.partition(TASK_HEADING)[2] if text.startswith(HEADING) else text for text in texts]
 
 
 HANG = {"hang": True}

@@ -81,11 +81,11 @@ def exclude(layout: TreeLayout, paths: Iterable[str]) -> None:
     file = layout.tree / ".git/info/exclude"
     if os.path.realpath(file) != str(file):
         raise GitError(f"the setup command made {file} a link")
-    file.write_bytes(joined([_read(file), *patterns], "\n"))
+    file.write_bytes(joined([read_plain(file), *patterns], "\n"))
 
 
 def packed_refs(file: Path) -> dict[str, str]:
-    return {name: oid for oid, name in re.findall(rf"^({_OBJECT_ID}) (.+)", _read(file), re.M)}
+    return {name: oid for oid, name in re.findall(rf"^({_OBJECT_ID}) (.+)", read_plain(file), re.M)}
 
 
 def read_refs(folder: Path) -> tuple[dict[str, str], str | None]:
@@ -97,18 +97,19 @@ def read_refs(folder: Path) -> tuple[dict[str, str], str | None]:
     refs = packed_refs(folder / "packed-refs")
     loose = [Path(at, name) for at, _, names in os.walk(folder / "refs") for name in names]
     for file in (*loose, folder / "HEAD", *folder.glob("rebase-*/autostash")):
-        if found := re.match(_OBJECT_ID, _read(file)):
+        if found := re.match(_OBJECT_ID, read_plain(file)):
             refs[str(file.relative_to(folder))] = found[0]
-    stashes = re.findall(rf"^\w+ ({_OBJECT_ID}) ", _read(folder / "logs/refs/stash"), re.M)
+    stashes = re.findall(rf"^\w+ ({_OBJECT_ID}) ", read_plain(folder / "logs/refs/stash"), re.M)
     refs |= {f"refs/stash-{number}": oid for number, oid in enumerate(stashes, 1)}
-    on = re.match(r"ref: (\S+)", _read(folder / "HEAD"))
+    on = re.match(r"ref: (\S+)", read_plain(folder / "HEAD"))
     if on and on[1] in refs:
         refs["HEAD"] = refs[on[1]]
     return refs, on[1] if on else None
 
 
-def _read(file: Path) -> str:
-    return os.fsdecode(_bytes_of(file))
+def read_plain(file: str | Path) -> str:
+    """Empty unless it is a plain file."""
+    return os.fsdecode(_bytes_of(Path(file)))
 
 
 def _bytes_of(file: Path) -> bytes:

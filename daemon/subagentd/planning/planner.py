@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import UNSET
@@ -46,8 +47,9 @@ from subagentd.planning.options import (
 )
 from subagentd.planning.passed_variables import with_passed_variables
 from subagentd.planning.sessions import Sessions
-from subagentd.planning.system_prompt import assemble, inherited, masked
+from subagentd.planning.system_prompt import assemble, inherited, masked, with_paths
 from subagentd.policy.env_files import ProjectSecrets
+from subagentd.policy.tree_notes import by_alias
 from subagentd.providers.base import Model
 from subagentd.run import output_schema
 from subagentd.run.context import Credentials, ModelSource
@@ -129,17 +131,16 @@ class Planner:
         offered = [info for info in offered if inheritance.allows(subagents, info.name)]
         access = first_access(request, kind, settings, context, env)
 
-        def prompt_for(folder: str) -> str:
+        def prompt_for(tree: TreePlan | None) -> str:
             return assemble(
                 kind,
-                context,
-                cwd=folder,
+                with_paths(context, partial(by_alias, tree.root, tree.origin)) if tree else context,
                 parent_prompt=session.system_prompt,
                 subagents=describe_types(offered) if subagents else "",
             )
 
         spec = AgentSpec(
-            system_prompt=prompt_for(shared_tree.cwd if shared_tree else cwd),
+            system_prompt=prompt_for(shared_tree),
             tools=(*kind.tools, *inheritance.PARENT_TOOLS, *DELEGATING * bool(subagents)),
             locked=sorted(kind.locked),
             thinking=choices.thinking,
@@ -182,7 +183,7 @@ class Planner:
             record, source, request.base, request.include_uncommitted, env
         )
         record.notes += tuple(notes)
-        return plan._replace(spec=replace(plan.spec, tree=tree, system_prompt=prompt_for(tree.cwd)))
+        return plan._replace(spec=replace(plan.spec, tree=tree, system_prompt=prompt_for(tree)))
 
     async def next_run(
         self,
@@ -250,7 +251,8 @@ class Planner:
         record.run, record.model, record.forked_from = 0, source.model, source.id
         record.check = source.check
         old, own_tree = spec.working_tree, spec.tree
-        spec = replace(spec, depth=0, base_from=None, tree=old, ancestor_tree=None)
+        told = {at: text for at, text in (spec.situations or {}).items() if at < kept.message_count}
+        spec = replace(spec, depth=0, base_from=None, tree=old, ancestor_tree=None, situations=told)
         plan = await self.next_run(record, spec, kept, request)
         if not old:
             return plan
@@ -267,10 +269,9 @@ class Planner:
         else:
             past = None
         tree, _ = await self._plan_tree(plan.record, source.cwd, base, False, plan.spec.env)
-        moved = f"You now work in {tree.cwd}, a copy of your earlier folder as {as_of}."
+        moved = f"You now work in a copy of your earlier folder as {as_of}."
         plan.messages.insert(0, UserMessage(moved, "context", now()))
-        prompt = spec.system_prompt.replace(old.root, tree.root)
-        plan = plan._replace(spec=replace(plan.spec, tree=tree, system_prompt=prompt))
+        plan = plan._replace(spec=replace(plan.spec, tree=tree))
         try:
             if past:
                 await self._checkpoints.hand_on(old.root, past, tree.root, record.id)
@@ -429,10 +430,8 @@ async def _first_model(
 
 async def _task(request: RunOptions) -> UserMessage:
     parts = [request.prompt]
-    if request.check:
-        if "\0" in request.check:
-            raise RpcError(ErrorKind.invalidParams, "`check` cannot hold a NUL character.")
-        parts.append(f"When you are done, this command must pass:\n{request.check}")
+    if request.check and "\0" in request.check:
+        raise RpcError(ErrorKind.invalidParams, "`check` cannot hold a NUL character.")
     if (schema := request.output_schema) is not None:
         if fault := await asyncio.to_thread(output_schema.fault_of_schema, schema):
             raise RpcError(ErrorKind.invalidParams, f"`outputSchema` is no JSON Schema: {fault}.")

@@ -1,6 +1,6 @@
 """The system prompt. What agents share comes first, so that provider caches hit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -29,7 +29,6 @@ def assemble(
     kind: AgentType,
     context: PromptContext,
     *,
-    cwd: str,
     parent_prompt: str | None,
     subagents: str = "",
 ) -> str:
@@ -50,7 +49,6 @@ def assemble(
         parts.append(f"# Subagents that you may start\n\n{subagents}")
     if context.memory:
         parts += _memory(context.memory, kind.can_write)
-    parts.append(f"Working folder: {cwd}")
     return "\n\n".join(filter(None, parts))
 
 
@@ -66,6 +64,20 @@ def masked(context: PromptContext, secrets: ProjectSecrets) -> PromptContext:
         instructions=tuple(replace(file, text=hide(file.text)) for file in context.instructions),
         skills=replace(skills, preloaded=preloaded),
         memory=memory and replace(memory, index=hide(memory.index)),
+    )
+
+
+def with_paths(context: PromptContext, rename: Callable[[str], str]) -> PromptContext:
+    """With other names for the files and folders that the prompt sends the agent to."""
+    skills, memory = context.skills, context.memory
+    skills = replace(
+        skills,
+        listed=tuple(replace(skill, path=rename(skill.path)) for skill in skills.listed),
+        preloaded=tuple(replace(skill, path=rename(skill.path)) for skill in skills.preloaded),
+        folders=tuple(map(rename, skills.folders)),
+    )
+    return replace(
+        context, skills=skills, memory=memory and replace(memory, folder=rename(memory.folder))
     )
 
 

@@ -13,6 +13,7 @@ from subagent_protocol.records import AgentRecord, Reason, Status
 from subagent_protocol.wire import now
 from subagentd.admission.groups import Group
 from subagentd.admission.queue import Gate
+from subagentd.run import situation
 from subagentd.run.checkpoints import RunCheckpoints
 from subagentd.run.completion import CompletionLoop
 from subagentd.run.context import ModelSource, RunContext
@@ -251,6 +252,9 @@ class Agent:
         if state.phase is Phase.WAITING and self.record.reason:
             await self.requests.wait_for_answer(self.record.reason)
         workspace = await self._workspace.open(models.credentials)
+        if not state.knows_situation:
+            notices, statuses = self._workspace.notices, self._services.statuses
+            state.set_situation(await situation.describe(state, workspace, notices, statuses))
         if denial := self.requests.take_earlier_answer():
             self.transcript.fail_started_calls(denial)
         context = RunContext(

@@ -7,6 +7,7 @@ from subagentd.admission.limits import Admission
 from subagentd.checkpoints.manager import Checkpoints
 from subagentd.events.bus import EventBus
 from subagentd.git.manager import WorktreeManager
+from subagentd.git.status import SharedStatus
 from subagentd.run.context import AgentRunner
 from subagentd.store.agents import AgentStore
 from subagentd.store.trust import TrustStore
@@ -25,3 +26,4 @@ class RunServices(NamedTuple):
     checkpoints: Checkpoints
     batcher: StepBatcher
     trust: TrustStore
+    statuses: SharedStatus

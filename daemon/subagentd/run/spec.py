@@ -51,6 +51,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     """The caller's that need a login, without it."""
     pass_env: tuple[str, ...] | UnsetType = UNSET
     """The names of those of its credentials that its commands get."""
+    situations: dict[int, str] | UnsetType = UNSET
+    """By the position of each run's prompt, what the model is told with it. Empty if no news."""
 
     @property
     def stored_variables(self) -> dict[str, str]:

@@ -171,6 +171,18 @@ class RunState:
         progress.message_count += 1
         self._save()
 
+    @property
+    def knows_situation(self) -> bool:
+        return self.progress.prompts[-1] in (self.spec.situations or ())
+
+    def set_situation(self, text: str) -> None:
+        self.require_whole()  # saving the spec would forget a refused write
+        earlier = self.spec.situations or {}
+        is_news = text != next(filter(None, reversed(earlier.values())), "")
+        situations = earlier | {self.progress.prompts[-1]: text if is_news else ""}
+        self.spec = replace(self.spec, situations=situations)
+        self._store.save_spec(self.record.id, self.spec)
+
     def start_call(self, call_id: str) -> None:
         self.record.tool_uses += 1
         self.progress.started_calls.append(call_id)

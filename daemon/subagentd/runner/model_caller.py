@@ -19,6 +19,7 @@ from subagentd.run.context import RunContext
 from subagentd.run.transcript import Transcript
 from subagentd.runner import compaction
 from subagentd.runner.shortening import fair_share, shortened, size_of
+from subagentd.runner.situations import with_situations
 from subagentd.runner.window import Window
 
 TOO_LONG = ("overflow", "oversized")
@@ -48,12 +49,13 @@ class ModelCaller:
         """By position, the bytes allowed to messages that did not fit whole."""
 
     async def open(self) -> None:
-        spec, (_, messages) = self._state.spec, await self._history()
+        spec, (positions, messages) = self._state.spec, await self._history()
         self._conversation = self._client.open(
             self._models.current, spec.system_prompt, self._tools, spec.thinking
         )
         self._counted = (0, 0)
-        for index, message in enumerate(compaction.without_repeat(messages), 1):
+        history = zip(positions, compaction.without_repeat(messages), strict=True)
+        for index, message in enumerate(with_situations(history, spec.situations or {}), 1):
             self._conversation.add(message)
             if index % 200 == 0:
                 await asyncio.sleep(0)  # a long history is encoded without holding up the loop

@@ -21,6 +21,7 @@ from subagentd.runner.acp import capabilities, schema
 from subagentd.runner.acp.connection import STDERR_CHARS, AcpConnection, RunnerFault, parse
 from subagentd.runner.acp.transcript_adapter import TranscriptAdapter
 from subagentd.runner.loop import SAY_SOMETHING
+from subagentd.runner.situations import with_situations
 from subagentd.workspace.base import LimitPassed, Workspace
 from subagentd.workspace.hosted_process import Program
 from subagentd.workspace.state_copies import MAX_ENTRY_BYTES
@@ -188,23 +189,26 @@ async def _unsent_text(context: RunContext) -> str:
     """All that it has not been told, which from now on counts as told."""
     spec, before = context.state.spec, context.state.progress.runner_session
     if before.answering:
-        notice = "\n\n".join([RESTARTED, *_unheard(spec, await context.transcript.since(0))])
+        notice = "\n\n".join([RESTARTED, *_unheard(spec, await _since(context, 0))])
         context.transcript.append(UserMessage(notice, "daemon", now()))
     context.transcript.deliver_mail()
-    messages = await context.transcript.since(before.messages_sent)
+    messages = await _since(context, before.messages_sent)
     sent = before.messages_sent + len(messages)
     _remember(context.state, replace(before, messages_sent=sent, answering=True))
     parts = [message.content for message in messages if isinstance(message, UserMessage)]
     first = messages[0] if messages and before.messages_sent else None
     if isinstance(first, UserMessage) and first.origin == "prompt":
         # The last run ended before any answer, as when the agent was not logged in.
-        earlier = _unheard(spec, (await context.transcript.since(0))[: before.messages_sent])
+        earlier = _unheard(spec, (await _since(context, 0))[: before.messages_sent])
         parts = [*earlier, "And now:", *parts]
-    text = "\n\n".join(
-        parts if before.messages_sent else [spec.system_prompt, "# Your task", *parts]
-    )
+    text = "\n\n".join(parts if before.messages_sent else [spec.system_prompt, *parts])
     # A leading slash would make it one of the agent's own commands.
     return f"Next:\n{text}" if text.lstrip().startswith("/") else text
+
+
+async def _since(context: RunContext, start: int) -> list[Message]:
+    history = enumerate(await context.transcript.since(start), start)
+    return [*with_situations(history, context.state.spec.situations or {}, start)]
 
 
 def _unheard(spec: AgentSpec, transcript: list[Message]) -> list[str]:
