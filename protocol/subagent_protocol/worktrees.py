@@ -33,6 +33,7 @@ class Merged(Wire):
     into: str
     commit: str
     how: Literal["fastForward", "merge", "squash", "alreadyMerged"]
+    notes: list[str] = []
 
 
 class Opened(Wire):

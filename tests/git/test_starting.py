@@ -7,7 +7,7 @@ import pytest
 
 from subagentd.workspace.base import WorkspaceError
 from tests.git.support import branches, commit, files_on, refused
-from tests.support.repo import git, make_repo, write_files
+from tests.support.repo import git, write_files
 
 
 async def test_isolation_is_refused_without_a_repository_or_a_commit(trees, root):
@@ -23,13 +23,10 @@ async def test_a_bad_base_is_refused(trees, base):
     assert "The base" in (await refused("invalidParams", trees.plan(base=base))).message
 
 
-async def test_submodules_and_lfs_are_refused_by_name(trees, repo):
+async def test_lfs_is_refused_by_name(trees, repo):
     commit(repo, {".gitattributes": "*.bin filter=lfs\n", "big.bin": "1"})
     message = (await refused("noIsolation", trees.plan())).message
     assert "Git LFS" in message and "big.bin" in message
-    make_repo(repo / "deep/lib", {"a": ""})
-    commit(repo, {})
-    assert "submodules (deep/lib)" in (await refused("noIsolation", trees.plan())).message
 
 
 async def test_from_a_subfolder_of_a_linked_worktree_the_agent_gets_that_subfolder(trees, root):
@@ -41,9 +38,9 @@ async def test_from_a_subfolder_of_a_linked_worktree_the_agent_gets_that_subfold
     assert (await job.merge()).into == "linked"
 
 
-async def test_a_shallow_sparse_clone_gives_a_whole_tree(trees, repo, root):
+async def test_a_shallow_clone_gives_a_tree_with_its_history(trees, repo, root):
     commit(repo, {"far/a": "1"})
-    git(root, "clone", "-q", "--depth=1", "--sparse", f"file://{repo}", "clone")
+    git(root, "clone", "-q", "--depth=1", f"file://{repo}", "clone")
     job = await trees.start(cwd=root / "clone", uncommitted=True)
     assert (job.root / "far/a").exists() and job.plan.base == job.plan.head
     commit(job.root, {"far/a": "2"})

@@ -24,7 +24,7 @@ _QUICK = ("config", "rev-parse", "for-each-ref", "merge-base")
 # A person waits for these, and a merge locks their index, so a busy machine must not starve them.
 _INTERACTIVE = ("merge", "merge-tree", "diff-tree")
 # These change the user's repository, so if the daemon dies, the next one lets them finish.
-_MUST_FINISH = ("merge", "update-ref", "unpack-objects")
+_MUST_FINISH = ("merge", "update-ref", "unpack-objects", "switch")
 
 _OVERRIDES = {
     "core.hooksPath": os.devnull,
@@ -48,6 +48,11 @@ _FOR_OUR_INDEX = {
     "core.trustctime": "true",
     "core.checkStat": "default",
 }
+# A partial clone fetches what it lacks, by programs that its config names. Old gits know only the
+# second variable.
+_NO_FETCHING = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+_NOT_FETCHED = re.compile(r"(?s).*could not fetch (\w+) from promisor remote")
+_FETCH_ADVICE = r"this partial clone lacks an object. To fetch it, run `git cat-file -t \1`"
 _DEFAULT_IDENTITY = {"user.name": "subagentd", "user.email": "subagentd@localhost"}
 _SKIPPED_PATH = re.compile("^(warning: could not open directory|Ignoring path) ", re.M)
 
@@ -80,6 +85,7 @@ class Git:
     def __init__(self, folder: str, env: Mapping[str, str]) -> None:
         self.folder = folder
         self._env = {**env, "LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+        self._env |= _NO_FETCHING
         self._overrides: dict[str, str] = {}
         entries = (entry.partition("\n") for entry in self.items("config", "--list", "-z"))
         self.config = {key: value if has_value else "true" for key, has_value, value in entries}
@@ -106,6 +112,14 @@ class Git:
         other = copy.copy(self)
         other._env = self._env | variables
         return other
+
+    def setting(self, values: Mapping[str, str]) -> Self:
+        other = copy.copy(self)
+        other._overrides = {**self._overrides, **values}
+        return other
+
+    def is_set(self, key: str) -> bool:
+        return self.config.get(key, "").lower() not in ("", "false", "no", "off", "0")
 
     def on(self, tree: str, index: str) -> Self:
         """With these files, and an index of our own."""
@@ -150,6 +164,8 @@ class Git:
             kill_after_timeout=TIMEOUT_SECONDS,
         )
         if status not in allowed or _SKIPPED_PATH.search(errors):
+            if found := _NOT_FETCHED.match(errors):
+                errors = found.expand(_FETCH_ADVICE)
             raise GitError(
                 f"git {args[0]}: {valid_text(errors.strip()[-2000:])}"
             ) from shortage_named_in(errors)
@@ -187,6 +203,12 @@ class Git:
         links = [f for parent in dict.fromkeys(parents) for f in ("-p", parent)]
         text = (message.replace("\0", "").strip() + "\n").encode(errors="replace")
         return self("commit-tree", tree, *links, stdin=text)
+
+    def repeatable_commit(self, tree: str, parents: list[str], message: str) -> str:
+        """With its first parent's time, so that making it again gives the same commit."""
+        date = "@" + self("rev-list", "-1", "--timestamp", parents[0]).split()[0] + " +0000"
+        dated = self.using(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+        return dated.commit(tree, parents, message)
 
     def merged(self, ours: str, theirs: str, *options: str) -> tuple[str, list[str] | None]:
         """The resulting tree, and if there is a conflict, its files."""
@@ -240,11 +262,15 @@ def scratch_objects(git: Git, parent: Path) -> Iterator[Git]:
     """For `Git.of_repository`: it reads the same objects, and what it writes is thrown away."""
     parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=parent) as folder:
-        for name in ("info", "pack"):
-            os.mkdir(f"{folder}/{name}")
-        borrowed = git.objects or f"{git.folder}/objects"
-        Path(folder, "info/alternates").write_bytes(joined([borrowed], "\n"))
-        yield git.with_objects(folder)
+        yield borrowing_objects(git, folder)
+
+
+def borrowing_objects(git: Git, folder: str) -> Git:
+    for name in ("info", "pack"):
+        os.makedirs(f"{folder}/{name}", exist_ok=True)
+    borrowed = git.objects or f"{git.folder}/objects"
+    Path(folder, "info/alternates").write_bytes(joined([borrowed], "\n"))
+    return git.with_objects(folder)
 
 
 def _daemon_path() -> str:

@@ -11,7 +11,7 @@ import stat
 from collections.abc import Collection
 from pathlib import Path
 
-from subagentd.git import private_repo
+from subagentd.git import private_repo, submodules
 from subagentd.git.command import Git, joined, scratch_index
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.known_places import PROTECTED_NAMES
@@ -67,30 +67,46 @@ class ExcludedPaths:
 
 
 def cleaned_history(
-    git: Git, excluded: ExcludedPaths, tips: Collection[str], start: str
+    git: Git, excluded: ExcludedPaths, tips: Collection[str], start: str, relinked: dict[str, str]
 ) -> dict[str, str]:
-    """A replacement for each of the agent's commits that needs one. It is the same every time."""
+    """A replacement for each of the agent's commits that needs one. It is the same every time.
+
+    `relinked` has the replacements that were made in its submodules.
+    """
     order = ("--topo-order", "--reverse")
     if not tips or not (commits := private_repo.only_in(git, tips, [start], *order)):
         return {}
-    options = ("--stdin", "-r", "-m", "--root", "-z", "--name-only", "--no-commit-id")
-    if not any(
+    options = (
+        "--stdin",
+        "-r",
+        "-m",
+        "-z",
+        "--root",
+        "--name-only",
+        "--no-commit-id",
+        submodules.SHOW_LINKS,
+    )
+    if not relinked and not any(
         p in excluded for p in {*git.items("diff-tree", *options, stdin=joined(commits, "\n"))}
     ):
         return {}
     replaced: dict[str, str] = {}
     for commit in commits:
-        replaced[commit] = _cleaned_commit(git, excluded, commit, replaced)
+        replaced[commit] = _cleaned_commit(git, excluded, commit, replaced, relinked)
     return replaced
 
 
 def _cleaned_commit(
-    git: Git, excluded: ExcludedPaths, commit: str, replaced: dict[str, str]
+    git: Git,
+    excluded: ExcludedPaths,
+    commit: str,
+    replaced: dict[str, str],
+    relinked: dict[str, str],
 ) -> str:
     header, _, message = git.attempt("cat-file", "commit", commit)[1].partition("\n\n")
     old_tree, *old_parents = re.findall(r"^(?:tree|parent) (\w+)$", header, re.M)
     parents = list(dict.fromkeys(replaced.get(parent, parent) for parent in old_parents))
-    tree = cleaned_tree(git, excluded, old_tree, parents)
+    tree = cleaned_tree(git, excluded, _with_links(git, old_tree, relinked), parents)
     if (tree, parents) == (old_tree, old_parents):
         return commit
     if len(parents) == 1 and tree == git.tree_of(parents[0]):
@@ -99,6 +115,12 @@ def _cleaned_commit(
     lines += re.findall(r"^(?:author|committer|encoding) .*", header, re.M)
     text = os.fsencode("\n".join([*lines, "", message]))
     return git("hash-object", "-w", "-t", "commit", "--stdin", stdin=text)
+
+
+def _with_links(git: Git, tree: str, relinked: dict[str, str]) -> str:
+    links = submodules.links(git, tree) if relinked else {}
+    moved = {path: relinked[link] for path, link in links.items() if link in relinked}
+    return submodules.with_links(git, tree, moved)
 
 
 def cleaned_tree(git: Git, excluded: ExcludedPaths, tree: str, parents: list[str]) -> str:
@@ -120,11 +142,11 @@ def cleaned_tree(git: Git, excluded: ExcludedPaths, tree: str, parents: list[str
         staging("read-tree", tree)
         lines = (f"{entry}\t{path}" for path, entry in entries.items())
         staging("update-index", "-z", "--index-info", stdin=joined(lines))
-        return staging("write-tree")
+        return staging("write-tree", "--missing-ok")
 
 
 def _entries_to_restore(git: Git, excluded: ExcludedPaths, old: str, new: str) -> dict[str, str]:
     """The old mode and object of each excluded path that differs."""
-    found = git.items("diff-tree", "-r", "-z", old, new)
+    found = git.items("diff-tree", "-r", "-z", submodules.SHOW_LINKS, old, new)
     changes = ((path, line[1:].split()) for line, path in zip(found[::2], found[1::2], strict=True))
     return {path: f"{fields[0]} {fields[2]}" for path, fields in changes if path in excluded}

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from subagentd.git import private_repo, snapshot
+from subagentd.git import private_repo, snapshot, submodules
 from subagentd.git.command import Git, scratch_index
 from subagentd.git.excluded_paths import ALWAYS_EXCLUDED, digest, fingerprint
 from subagentd.git.tree_plan import TreePlan
@@ -61,6 +61,12 @@ def record(
     }
     state.excluded_digests = {key: digest(file) for key, file in files.items()}
     state.ignored_by_setup = [os.fsencode(path) for path in ignored]
+    for path, module in submodules.of(git, state).items():
+        if module.state.ready:
+            inside = os.fsencode(f"{path}/")
+            keys = (key for key in state.excluded if key.startswith(inside))
+            module.state.excluded |= {key.removeprefix(inside): ALWAYS_EXCLUDED for key in keys}
+            record(module.git, module.state, submodules.layout_of(layout, path), [], was_set_up)
     with tempfile.TemporaryFile(dir=layout.folder) as clock:
         state.setup_ended_at = os.fstat(clock.fileno()).st_ctime_ns
 

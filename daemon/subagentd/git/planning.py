@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from subagent_protocol.errors import ErrorKind, RpcError, quote
-from subagentd.git import snapshot
+from subagentd.git import partial_clone, snapshot, sparse, submodule_checkout, submodules
 from subagentd.git.branches import valid_name
-from subagentd.git.command import Git, GitError, listed, scratch_index
+from subagentd.git.command import Git, GitError, scratch_index
 from subagentd.git.excluded_paths import fingerprint
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeState, TreeStore
@@ -63,11 +65,9 @@ def make_plan(
                 "Uncommitted changes lie on top of HEAD: give a base or include them, not both."
             )
             raise RpcError(ErrorKind.invalidParams, message)
-        _refuse_unsupported(source, head, known_supported)
         tree = source.tree or snapshot.of_checkout(git)
         if tree != git.tree_of(head):
             commit = git.commit(tree, [head], _SNAPSHOT_MESSAGE)
-    _refuse_unsupported(source, commit, known_supported)
     if not include_uncommitted and head == source.head and _is_dirty(source, head):
         notes.append(
             f"The worktree starts from HEAD ({head[:12]}), without the uncommitted changes in "
@@ -87,7 +87,14 @@ def make_plan(
         env=git_env,
         python_env={k: v.replace(source.top, source.origin) for k, v in python_env.items()},
         base_is_users=outer is None and commit == head,
+        sparse=outer.plan.sparse if outer else sparse.patterns_of(git),
     )
+    _refuse_unsupported(source, plan, known_supported)
+    if _has_submodules(source, commit, known_supported):
+        plan = replace(plan, has_submodules=True)
+        checkout = Git(source.origin, git_env) if outer else git
+        is_users_head = outer is None and head == source.head
+        notes += submodule_checkout.notes(checkout, plan, mention_edits=is_users_head)
     return plan, notes
 
 
@@ -141,18 +148,28 @@ def _is_dirty(source: _Source, head: str) -> bool:
     return bool(source.git("status", "--porcelain", "-unormal", "--ignore-submodules=all"))
 
 
-def _refuse_unsupported(source: _Source, commit: str, known_supported: deque[object]) -> None:
+def _has_submodules(source: _Source, commit: str, known_supported: deque[object]) -> bool:
+    subject = "no submodules", commit
+    if subject in known_supported.copy():
+        return False
+    if not (links := submodules.links(source.git, commit)):
+        known_supported.append(subject)
+    return bool(links)
+
+
+def _refuse_unsupported(source: _Source, plan: TreePlan, known_supported: deque[object]) -> None:
     """`known_supported` remembers what passed, for this is a third of the cost of a reused tree."""
     attributes = fingerprint(Path(source.git_dir, "info/attributes"))
-    subject = source.git_dir, commit, source.git.filters, attributes
+    subject = source.git_dir, plan.base, plan.sparse, source.git.filters, attributes
     if subject in known_supported.copy():  # other threads add to it
         return
     try:
-        if paths := snapshot.submodules(source.git, commit):
-            raise GitError(f"worktrees do not support submodules ({listed(paths)})")
+        partial_clone.require_objects(source.git, plan, source.origin)
         with scratch_index(source.git, source.top, None) as git:
-            git("read-tree", commit)
-            git.refuse_filtered(git.items("ls-files", "-z"), "--cached")
+            git("read-tree", plan.base)
+            outside = sparse.mark_outside(git, plan)
+            paths = [path for path in git.items("ls-files", "-z") if path not in outside]
+            git.refuse_filtered(paths, "--cached")
     except GitError as error:
         message = f"Cannot isolate an agent in {source.origin}: {error}. Run it without a worktree."
         raise RpcError(ErrorKind.noIsolation, message) from None

@@ -11,6 +11,7 @@ import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from subagentd.git import partial_clone, sparse
 from subagentd.git.command import Git, GitError, joined, scratch_objects
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout
@@ -42,7 +43,7 @@ def create(git: Git, plan: TreePlan, layout: TreeLayout, start: str) -> None:
         "HEAD": f"ref: {own}\n",
         own: f"{start}\n",
         "objects/info/alternates": f"{plan.git_dir}/objects\n",
-        "config": _config(git),
+        "config": _config(git, plan),
         # These redirect git. They exist so that the sandbox can mount them read-only.
         "commondir": ".\n",
         "config.worktree": "",
@@ -52,6 +53,7 @@ def create(git: Git, plan: TreePlan, layout: TreeLayout, start: str) -> None:
     for name in ("shallow", "info/exclude", "info/attributes"):
         with contextlib.suppress(FileNotFoundError):
             shutil.copyfile(Path(plan.git_dir, name), folder / name)
+    sparse.give_patterns(plan, folder)
     shutil.copy2(layout.index, folder / "index")
 
 
@@ -63,10 +65,11 @@ def has_staged(layout: TreeLayout) -> bool:
     return _bytes_of(index) not in (b"", _bytes_of(layout.index))
 
 
-def _config(git: Git) -> str:
+def _config(git: Git, plan: TreePlan) -> str:
     values = {key: git.config[key] for key in _INHERITED if key in git.config} | git.identity
     values |= {"commit.gpgsign": "false", "tag.gpgsign": "false", "core.fsmonitor": "false"}
     values |= {"core.repositoryformatversion": "1", "gc.auto": "0", "maintenance.auto": "false"}
+    values |= sparse.settings(plan) | partial_clone.settings(git)
     text = ""
     for key, value in values.items():
         section, name = key.split(".")
@@ -163,6 +166,9 @@ def fetch(git: Git, folder: Path, tips: Collection[str], start: str, scratch: Pa
                 "pack-objects", "-q", f"{packer.objects}/new", stdin=joined(objects, "\n")
             )
             with open(f"{packer.objects}/new-{name}.pack", "rb") as pack:
-                git("unpack-objects", "-q", "--strict", stdin=pack)
+                if partial_clone.is_partial(git):  # a new tree may name blobs that are not here
+                    git("index-pack", "--stdin", "--fsck-objects", stdin=pack)
+                else:
+                    git("unpack-objects", "-q", "--strict", stdin=pack)
         only_in(git, {*tips} - broken, [start], "--objects", "--quiet")
     return broken

@@ -4,13 +4,14 @@ import contextlib
 import logging
 import os
 import re
+from collections import Counter
 from typing import Literal
 
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.records import Diffstat
 from subagent_protocol.worktrees import Diff, Merged
-from subagentd.git import branches
-from subagentd.git.command import Git, GitError, listed
+from subagentd.git import branches, partial_clone, submodule_branches, submodule_merge, submodules
+from subagentd.git.command import Git, GitError, joined, listed
 from subagentd.git.merge_journal import MergeJournal, Move
 from subagentd.git.tree_state import TreeState
 from subagentd.util.unicode import valid_text
@@ -27,22 +28,38 @@ _IN_PROGRESS_MARKERS = (
 log = logging.getLogger(__name__)
 
 
-def diffstat(git: Git, old: str, new: str) -> Diffstat:
-    summary = git("diff-tree", "-r", "-M", "--shortstat", old, new)
-    counts = {word: int(number) for number, word in re.findall(r"(\d+) (file|ins|del)", summary)}
-    return Diffstat(counts.get("file", 0), counts.get("ins", 0), counts.get("del", 0))
+def diffstat(git: Git, old: str, new: str, state: TreeState | None = None) -> Diffstat:
+    """With the state of a tree, also of what changed inside its submodules."""
+    counts: Counter[str] = Counter()
+    for its, before, after, _ in submodules.comparisons(git, state, old, new):
+        unreadable = partial_clone.unreadable_changes(its, before, after)
+        sides = (before, after, *partial_clone.without(unreadable))
+        summary = its("diff-tree", "-r", "-M", "--shortstat", submodules.SHOW_LINKS, *sides)
+        counts.update({word: int(n) for n, word in re.findall(r"(\d+) (file|ins|del)", summary)})
+        counts["file"] += len(unreadable)
+    return Diffstat(counts["file"], counts["ins"], counts["del"])
 
 
 def diff(git: Git, state: TreeState, branch: str | None, tip: str) -> Diff:
-    return compare(git, branch, *_preview(state, tip, git.objects))
+    return compare(git, branch, *_preview(state, tip, git.objects), state)
 
 
-def compare(git: Git, branch: str | None, base: str, new: str) -> Diff:
-    options = ("-p", "-M", "--no-ext-diff", "--no-textconv")
-    patch = git.first_bytes(MAX_PATCH_BYTES + 1, "diff-tree", *options, base, new)
+def compare(
+    git: Git, branch: str | None, base: str, new: str, state: TreeState | None = None
+) -> Diff:
+    patch = b""
+    for its, before, after, folder in submodules.comparisons(git, state, base, new):
+        unreadable = partial_clone.unreadable_changes(its, before, after)
+        patch += joined((f"Changed, but not fetched: {folder}{p}" for p in unreadable), "\n")
+        options = ("-p", "-M", "--no-ext-diff", "--no-textconv", submodules.SHOW_LINKS)
+        prefixes = (f"--src-prefix=a/{folder}", f"--dst-prefix=b/{folder}")
+        sides = (before, after, *partial_clone.without(unreadable))
+        if len(patch) <= MAX_PATCH_BYTES:
+            patch += its.first_bytes(MAX_PATCH_BYTES + 1, "diff-tree", *options, *prefixes, *sides)
     if truncated := len(patch) > MAX_PATCH_BYTES:
         patch = patch[: patch.rfind(b"\n", 0, MAX_PATCH_BYTES) + 1]
-    return Diff(branch, base, diffstat(git, base, new), patch.decode(errors="replace"), truncated)
+    totals = diffstat(git, base, new, state)
+    return Diff(branch, base, totals, patch.decode(errors="replace"), truncated)
 
 
 def _preview(state: TreeState, tip: str, objects: str | None) -> tuple[str, str]:
@@ -53,7 +70,7 @@ def _preview(state: TreeState, tip: str, objects: str | None) -> tuple[str, str]
             git = Git(plan.origin, plan.env).with_objects(objects)
             head = git("rev-parse", "HEAD")
             ours = _our_side(git, state, head)
-            tree, conflicts = git.merged(ours, tip)
+            tree, conflicts = submodule_merge.merged(git, state, ours, tip)
             return (head, tree) if conflicts is None else (git("merge-base", ours, tip), tip)
     return plan.base, tip
 
@@ -72,7 +89,7 @@ def merge(state: TreeState, journal: MergeJournal, tip: str, squash: bool, messa
         commit, how = tip, "fastForward"
     else:
         ours = _our_side(git, state, head)
-        tree, conflicts = git.merged(ours, tip)
+        tree, conflicts = submodule_merge.merged(git, state, ours, tip)
         if conflicts is not None:
             problem = f"{state.branch} conflicts with {into} in {listed(conflicts)}"
             advice = f"To resolve that by hand, run `git merge {state.branch}`."
@@ -90,7 +107,8 @@ def merge(state: TreeState, journal: MergeJournal, tip: str, squash: bool, messa
         commit = git.commit(tree, [head] if squash else [head, tip], message)
         how = "squash" if squash else "merge"
     try:
-        _move_checkout(git, journal, Move(into, head, commit, tip))
+        with submodule_merge.moving_along(git, state, head, commit):
+            _move_checkout(git, journal, Move(into, head, commit, tip))
     except GitError:
         # If git died halfway. Should this fail too, `finish_merge` gets the next try.
         with contextlib.suppress(GitError, OSError):
@@ -98,7 +116,7 @@ def merge(state: TreeState, journal: MergeJournal, tip: str, squash: bool, messa
                 journal.roll_back(git, move)
                 journal.end()
         raise
-    return Merged(into, commit, how)
+    return Merged(into, commit, how, submodule_merge.push_notes(git, state, head, commit))
 
 
 def finish_merge(state: TreeState, journal: MergeJournal) -> Move | None:
@@ -106,9 +124,11 @@ def finish_merge(state: TreeState, journal: MergeJournal) -> Move | None:
     if not (move := journal.unfinished()):
         return None
     git = Git(state.plan.origin, state.plan.env)
+    submodule_merge.move_back(git, state, move.head, move.commit)
     if journal.roll_back(git, move):
         try:
-            _move_checkout(git, journal, move)
+            with submodule_merge.moving_along(git, state, move.head, move.commit):
+                _move_checkout(git, journal, move)
         except RpcError as refusal:
             log.warning("An interrupted merge in %s was taken back. %s", git.folder, refusal)
     return move if _is_contained_in(git, move.commit, "HEAD") else None
@@ -180,7 +200,8 @@ def _refusal(problem: str, advice: str, files: list[str]) -> RpcError:
 
 def unmerged_branches(git: Git, state: TreeState) -> list[str]:
     tips = ((name, branches.tip_of(git, name)) for name in state.branches)
-    return [name for name, tip in tips if tip and not _is_merged(git, state, tip)]
+    own = [name for name, tip in tips if tip and not _is_merged(git, state, tip)]
+    return own + submodule_branches.unmerged(git, state)
 
 
 def delete_branches(git: Git, state: TreeState, force: bool) -> str | None:
@@ -200,6 +221,7 @@ def delete_branches(git: Git, state: TreeState, force: bool) -> str | None:
     orders = [f"delete refs/heads/{name} {tip}\n" for name, tip in tips.items()]
     orders.append(f"delete {branches.pin_ref(state.plan.agent_id)}\n")
     git("update-ref", "--no-deref", "--stdin", stdin="".join(orders).encode())
+    submodule_branches.delete(git, state)
     return tips.get(state.branch or "")
 
 
@@ -216,7 +238,8 @@ def _is_merged(git: Git, state: TreeState, tip: str) -> bool:
         checkout = Git(state.plan.origin, state.plan.env)
         head = checkout("rev-parse", "HEAD")
         ours = _our_side(checkout, state, head)
-        changes_nothing = checkout.merged(ours, tip) == (checkout.tree_of(head), None)
+        result = submodule_merge.merged(checkout, state, ours, tip)
+        changes_nothing = result == (checkout.tree_of(head), None)
         return changes_nothing and not _cancels_out(checkout, ours, tip)
     except GitError:
         return False

@@ -2,15 +2,50 @@
 
 from subagentd.git import branches, private_repo, snapshot
 from subagentd.git.command import Git, GitError
-from subagentd.git.excluded_paths import ExcludedPaths, cleaned_tree
 from subagentd.git.snapshot import Snapshot
+from subagentd.git.submodules import SubmoduleStore
 from subagentd.git.tree_state import TreeLayout, TreeState, TreeStore
+from subagentd.util.unicode import valid_text
 
 
 def save(git: Git, store: TreeStore, state: TreeState, message: str) -> Snapshot:
     layout = store.layout(state.plan.agent_id)
-    current = snapshot.of_tree(git, state, layout)
-    commit = result_commit(git, state, layout, current, message)
+    current = snapshot.of_tree(git, state, layout, message)
+    commit = snapshot.result_commit(git, state, layout, current, message)
+    _put_on_branches(git, store, state, current, commit)
+    return current
+
+
+def has_other_work(git: Git, state: TreeState, current: Snapshot) -> bool:
+    """Whether a save would make a further branch, here or in a submodule."""
+    return bool(private_repo.only_in(git, current.refs.values(), [state.start], "-1")) or any(
+        has_other_work(module.git, module.state, inner)
+        for module, inner, _ in current.submodules.values()
+    )
+
+
+def notes(current: Snapshot, above: str = "") -> list[str]:
+    found = []
+    if snapshot.STRAYS_REF in current.refs:
+        found.append(
+            f"Files were written into a submodule of {above or 'the repository'} that is not "
+            "initialised. They are on a further branch there, whose name ends in -uninitialised, "
+            "and a merge does not take them."
+        )
+    for path, inner in current.submodules.items():
+        found += notes(inner.current, valid_text(f"{above}/{path}".lstrip("/")))
+    return found
+
+
+def _put_on_branches(
+    git: Git, store: TreeStore, state: TreeState, current: Snapshot, commit: str
+) -> None:
+    layout = store.layout(state.plan.agent_id)
+    # Submodules first, so that no branch links to a commit that is on none.
+    for path, (module, inner, result) in current.submodules.items():
+        _put_on_branches(
+            module.git, SubmoduleStore(store, state, path), module.state, inner, result
+        )
     if commit != state.start:
         # Recorded first, so that another attempt saves this commit and not a copy of it.
         state.start, state.saved_before, state.needs_branch = commit, True, True
@@ -19,28 +54,6 @@ def save(git: Git, store: TreeStore, state: TreeState, message: str) -> Snapshot
         state.branch, state.needs_branch = _update_branch(git, store, state), False
         store.write(state)
     _save_other_refs(git, store, state, current.refs | _nested_refs(git, state, layout, current))
-    return current
-
-
-def result_commit(
-    git: Git, state: TreeState, layout: TreeLayout, current: Snapshot, message: str
-) -> str:
-    """The commit that holds the work. No ref is moved."""
-    head, start = current.head, state.start
-    if state.saved_before and not git.is_ancestor(start, head):
-        parents = [start] if git.is_ancestor(head, start) else [head, start]
-    else:
-        parents = [head]
-    tree = current.tree
-    if parents != [head]:
-        tree = cleaned_tree(git, ExcludedPaths(state, layout), tree or git.tree_of(head), parents)
-    if tree and (len(parents) > 1 or tree != git.tree_of(parents[0])):
-        return git.commit(tree, parents, message)
-    own = private_repo.own_ref(state.plan)
-    if parents != [start] and current.on != own and not private_repo.only_in(git, [head], [start]):
-        # It only checked out one of the user's commits, to look at it.
-        return current.refs.get(own, start)
-    return parents[0]
 
 
 def _update_branch(git: Git, store: TreeStore, state: TreeState) -> str:

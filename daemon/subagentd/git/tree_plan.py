@@ -3,6 +3,11 @@
 from subagent_protocol.wire import Value
 
 
+class SparsePatterns(Value, frozen=True):
+    text: bytes
+    is_cone: bool
+
+
 class TreePlan(Value, frozen=True, kw_only=True, omit_defaults=True):
     """Decided at spawn and stored with the agent. The same for all its runs."""
 
@@ -26,3 +31,6 @@ class TreePlan(Value, frozen=True, kw_only=True, omit_defaults=True):
     """The variables by which Python finds its packages."""
     base_is_users: bool = False
     """The base is a commit of the user's, so it is pinned only while nothing else leads to it."""
+    has_submodules: bool = False
+    sparse: SparsePatterns | None = None
+    """Those of the checkout at the spawn."""

@@ -18,6 +18,8 @@ from subagentd.git import (
     review,
     saving,
     snapshot,
+    sparse,
+    submodule_checkout,
 )
 from subagentd.git.command import Git, GitError, listed, scratch_objects
 from subagentd.git.excluded_paths import ExcludedPaths
@@ -107,7 +109,7 @@ class Tree:
         is_whole = False
         if spare and not self._reuse_pool.keep_if_occupied(spare):
             try:
-                is_whole = move_unchanged_files(spare, layout)
+                is_whole = sparse.can_reuse(plan, spare) and move_unchanged_files(spare, layout)
             except (OSError, subprocess.CalledProcessError):
                 self.discard()
                 layout.tree.mkdir(parents=True)
@@ -115,9 +117,11 @@ class Tree:
         layout.origin.symlink_to(plan.origin)
         _make_alias(plan)
         if not is_whole:
+            sparse.prepare_index(self.git, plan, layout, start)
             self.git.on(plan.root, str(layout.index))("read-tree", "--reset", "-u", start)
         private_repo.create(self.git, plan, layout, start)
         write_stamp(layout)
+        submodule_checkout.check_out(self.state, layout)
         self._add_worktree_entry()
         if not Path(os.path.realpath(plan.cwd)).is_relative_to(plan.root):
             raise GitError(f"{plan.cwd} is a link that leads out of the tree")
@@ -169,7 +173,7 @@ class Tree:
         current = saving.save(self.git, self._store, self.state, message)
         if current.broken:  # the files that were just stored may be all that its history lacked
             current = saving.save(self.git, self._store, self.state, message)
-        notes = []
+        notes = saving.notes(current)
         if dropped := self._dropped(current):
             notes.append(
                 "These ignored or withheld paths are not on the branch, and go when the worktree "
@@ -214,8 +218,7 @@ class Tree:
             return None
         with scratch_objects(self.git, self.layout.scratch) as git:
             current, commit = self._as_commit(git)
-            start = self.state.start
-            if commit != start or private_repo.only_in(git, current.refs.values(), [start], "-1"):
+            if commit != self.state.start or saving.has_other_work(git, self.state, current):
                 return "it has changes that are not saved, which a merge or resume takes in"
         if current.broken:
             return f"it has what is left of {listed(current.broken)}"
@@ -235,7 +238,7 @@ class Tree:
 
     def _as_commit(self, git: Git) -> tuple[Snapshot, str]:
         current = snapshot.of_tree(git, self.state, self.layout)
-        return current, saving.result_commit(git, self.state, self.layout, current, LATE_MESSAGE)
+        return current, snapshot.result_commit(git, self.state, self.layout, current, LATE_MESSAGE)
 
     def merge(self, squash: bool, message: str) -> Merged:
         branch = self.state.branch
@@ -288,7 +291,9 @@ class Tree:
             path=self.plan.root if self.layout.tree.exists() else None,
             branch=self.state.branch if tip else None,
             base=self.plan.base,
-            diffstat=review.diffstat(self.git, self.plan.base, tip) if tip else Diffstat(),
+            diffstat=review.diffstat(self.git, self.plan.base, tip, self.state)
+            if tip
+            else Diffstat(),
         )
 
     @property

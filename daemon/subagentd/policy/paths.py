@@ -360,9 +360,11 @@ class PathPolicy:
         if not all_of_root:
             paths = {git_folder, *(path for path in paths if not is_within(path, self.root))}
         paths.update(protected.git_folders(self.root))
-        if context.isolated_from and os.path.isdir(git_folder):
-            paths.remove(git_folder)
-            in_git = {f"{git_folder}/{n}": text for n, text in known.PROTECTED_IN_GIT.items()}
+        modules = self.tree_notes.submodules() if self.tree_notes else []
+        private = [git_folder, *(f"{each}/.git" for each in modules)]
+        for folder in filter(os.path.isdir, private if context.isolated_from else ()):
+            paths.discard(folder)
+            in_git = {f"{folder}/{n}": text for n, text in known.PROTECTED_IN_GIT.items()}
             self.placeholder_contents |= in_git
             paths.update(in_git)
         if context.may_commit:

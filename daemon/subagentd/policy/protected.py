@@ -90,10 +90,17 @@ def named_by_git(git: str, repository: str, root: str, env: Mapping[str, str]) -
             # A folder standing in for a missing one would stop every git command.
             if os.path.lexists(included):
                 yield included
+    yield from _submodules_git_folders(git, root, env)
+
+
+def _submodules_git_folders(git: str, root: str, env: Mapping[str, str]) -> Iterator[str]:
     if os.path.isfile(modules := f"{root}/.gitmodules"):
-        for _, key, value in _config(git, root, env, "--file", modules):
+        for _, key, value in _config(git, "/", env, "--file", modules):
             if key.endswith(".path") and os.path.lexists(inner := f"{root}/{value}/.git"):
                 yield inner
+                folder = os.path.realpath(f"{root}/{value}")
+                if folder.startswith(f"{os.path.realpath(root)}/"):
+                    yield from _submodules_git_folders(git, folder, env)
 
 
 def settings_in(git: str, file: str) -> list[tuple[str, str | None]]:

@@ -36,6 +36,7 @@ class TreeNotes:
     def __init__(self, tree: str | Path) -> None:
         self._tree = Path(tree)
         self._writes = self._tree.with_name("writes")
+        self._submodules = self._tree.with_name("submodules")
         self.shadows = self._tree.with_name("shadows")
         """A sandbox shows each file below it in place of the host's file of the same path."""
 
@@ -56,6 +57,17 @@ class TreeNotes:
             return set()
         fields = (note.partition(" ") for note in notes)
         return {name for before, _, name in fields if name and before != self._version(name)}
+
+    def note_submodule(self, folder: Path) -> None:
+        with open(self._submodules, "ab") as file:
+            file.write(os.fsencode(f"{folder}\0"))
+
+    def submodules(self) -> list[str]:
+        """The folders of those that the tree was given, at any depth."""
+        try:
+            return os.fsdecode(self._submodules.read_bytes()).split("\0")[:-1]
+        except FileNotFoundError:
+            return []
 
     def shadowed(self) -> dict[str, str]:
         """Each file of the host's, and the one to show in its place."""

@@ -64,6 +64,8 @@ async def merge(client: Client, agent: str, squash: bool, as_json: bool) -> None
         output.json_line(merged)
     else:
         output.result(_HOW[merged.how].format(into=merged.into, commit=merged.commit[:12]))
+        for note in merged.notes:
+            output.note(note)
 
 
 @click.command()
