@@ -25,4 +25,8 @@ STORED = {
 def test_every_field_of_format_3_is_read_and_written_under_its_stored_name(name):
     codec, kind = STORED[name]
     stored = (Path(__file__).parent / "3-fields" / name).read_bytes()
-    assert codec.decode(codec.encode(codec.decode(stored, type=kind))) == codec.decode(stored)
+    expected = codec.decode(stored)
+    # A tree's `pythonEnv` repeated some of its agent's `env`, which is read in its place.
+    for plan in filter(None, map(expected.get, ("plan", "tree", "hostTree"))):
+        del plan["pythonEnv"]
+    assert codec.decode(codec.encode(codec.decode(stored, type=kind))) == expected

@@ -18,7 +18,7 @@ class Job:
         self.record = Worktree(None, None, plan.base)
 
     async def open(self, setup=None):
-        self.record, self.env = await self.trees.manager.open(self.plan, self.record, setup)
+        self.record = await self.trees.manager.open(self.plan, self.record, setup)
         return self
 
     async def save(self, files=None):

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from subagent_protocol.errors import RpcError
+from subagentd.git.ignored_files import SMALL_ENTRIES
 from tests.support.repo import git, write_files
 
 
@@ -43,3 +44,8 @@ def person_in(folder):
         with contextlib.suppress(psutil.Error):
             while process.cwd():
                 time.sleep(0.001)
+
+
+def install(folder):
+    """Enough files for it to become an overlay."""
+    write_files(folder, {f"file-{number}.js": "" for number in range(SMALL_ENTRIES + 1)})

@@ -6,6 +6,7 @@ import venv
 import pytest
 
 from subagentd.workspace.base import WorkspaceError
+from subagentd.workspace.trees.editable import python_path
 from tests.git.support import branches, commit, files_on, refused
 from tests.support.repo import git, write_files
 
@@ -164,7 +165,8 @@ async def test_python_imports_the_trees_code_over_an_editable_install(trees, roo
         command = [prefix / "bin/python", "-Bc", "import pkg"]
         return subprocess.check_output(command, cwd=job.root, env=env, text=True).strip()
 
-    assert (imported({}), imported(job.env)) == ("main", "tree")
+    env = python_path(trees.env, str(job.root), str(repo), str(job.root))
+    assert (imported({}), imported(env)) == ("main", "tree")
 
 
 @pytest.mark.parametrize("deleted", [None, "README.md", "deep/a"])

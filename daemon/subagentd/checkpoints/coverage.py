@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from subagentd.checkpoints.repository import Repository
-from subagentd.git.generated_folders import BUILDS, CACHES, DEPENDENCIES
+from subagentd.policy.generated_folders import BUILDS, CACHES, DEPENDENCIES
 
 MAX_IGNORED_FILE_BYTES = 10 << 20
 MAX_FILE_BYTES = 100 << 20

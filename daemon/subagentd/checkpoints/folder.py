@@ -24,7 +24,7 @@ from subagentd.checkpoints.repository import Repository
 from subagentd.checkpoints.scanner import UNKNOWN_SIGNATURE, Scan
 from subagentd.checkpoints.store import HAS_BASELINE, Author, CheckpointStore
 from subagentd.checkpoints.versions import ABSENT, Change, Version
-from subagentd.git.generated_folders import CACHES
+from subagentd.policy.generated_folders import CACHES
 from subagentd.store.schema import is_damage
 from subagentd.util.uninterrupted import uninterrupted
 

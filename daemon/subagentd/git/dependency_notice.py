@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-from subagentd.git.generated_folders import BUILDS, DEPENDENCIES
 from subagentd.git.package_managers import ECOSYSTEMS, Ecosystem, Env, install_command
 from subagentd.git.tree_plan import TreePlan
+from subagentd.policy.generated_folders import BUILDS, DEPENDENCIES
 from subagentd.util.unicode import valid_text
 
 MAX_DEPTH = 2

@@ -15,6 +15,8 @@ from subagentd.git import private_repo, submodules
 from subagentd.git.command import Git, joined, scratch_index
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.known_places import PROTECTED_NAMES
+from subagentd.policy.rules import lineage
+from subagentd.policy.tree_notes import TreeNotes
 
 ALWAYS_EXCLUDED = ""
 """In place of a fingerprint: the path stays out of the result whatever happens to it."""
@@ -46,6 +48,11 @@ class ExcludedPaths:
         self._state = state
         self._tree = layout.tree
         self._ignored = set(state.ignored_by_setup)
+        self._given = {f"{state.plan.root}/{path}" for path in TreeNotes(state.plan.root).given()}
+
+    def is_given(self, path: str) -> bool:
+        """From the checkout. It counts as ignored, whatever the tree's own ignore files say."""
+        return bool(self._given) and not self._given.isdisjoint(lineage(str(self._tree / path)))
 
     def __contains__(self, path: str) -> bool:
         if any(name in PROTECTED_NAMES for name in path.casefold().split("/")):

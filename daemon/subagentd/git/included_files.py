@@ -7,11 +7,13 @@ from pathlib import Path
 
 from subagentd.git import private_repo, snapshot, submodules
 from subagentd.git.command import Git, scratch_index
-from subagentd.git.excluded_paths import ALWAYS_EXCLUDED, digest, fingerprint
+from subagentd.git.excluded_paths import ALWAYS_EXCLUDED, ExcludedPaths, digest, fingerprint
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy import protected
 from subagentd.policy.known_places import PROTECTED_NAMES
+from subagentd.policy.rules import is_within
+from subagentd.policy.tree_notes import TreeNotes
 
 
 def copy_included(git: Git, plan: TreePlan, layout: TreeLayout) -> list[str]:
@@ -20,9 +22,15 @@ def copy_included(git: Git, plan: TreePlan, layout: TreeLayout) -> list[str]:
         return []
     with scratch_index(git, plan.origin, layout.index) as origin:
         paths = origin.items("ls-files", "-z", "-o", "--ignored", f"--exclude-from={patterns}")
-    copied = []
+    copied, layers = [], TreeNotes(layout.tree).layers()
     for path in paths:
         source, target = Path(plan.origin, path), layout.tree / path
+        if layer := next((each for each in layers if is_within(path, each.path)), None):
+            # The overlay shows it, unless it was withheld as a secret.
+            if (stand_in := Path(layer.upper + path.removeprefix(layer.path))).is_file():
+                stand_in.unlink()
+            copied.append(path)
+            continue
         # The base may have a link where the user's checkout has a folder.
         if os.path.lexists(target) or os.path.realpath(target) != str(target):
             continue
@@ -47,7 +55,9 @@ def record(
             if state.saved_before:  # what a person changed before the setup is work
                 staging("read-tree", "--reset", state.start)
                 staging.attempt("update-index", "-q", "--refresh")
-            added, changed = snapshot.untracked(staging), list(snapshot.modified(staging))
+            is_given = ExcludedPaths(state, layout).is_given
+            added = [path for path in snapshot.untracked(staging) if not is_given(path)]
+            changed = list(snapshot.modified(staging))
             ignored = staging.items("ls-files", "-zoi", "--exclude-standard", "--directory")
     # In the agent's git too they stay ignored, even if it rewrites .gitignore.
     if unwanted := [*included, *added, *ignored]:

@@ -18,7 +18,6 @@ from subagent_protocol.records import Worktree
 from subagent_protocol.worktrees import Diff, Merged
 from subagentd.git import branches, processes, review
 from subagentd.git.command import GitError
-from subagentd.git.editable import redirect_python
 from subagentd.git.planning import make_plan
 from subagentd.git.reuse_pool import ReusePool, SpareKey
 from subagentd.git.tree_plan import TreePlan
@@ -104,10 +103,8 @@ class WorktreeManager:
         except (GitError, OSError):
             log.warning("Could not delete %s", branches.pin_ref(plan.agent_id), exc_info=True)
 
-    async def open(
-        self, plan: TreePlan, previous: Worktree, setup: Setup | None
-    ) -> tuple[Worktree, dict[str, str]]:
-        """Make the tree ready, or raise WorkspaceError. Returns variables to add for the tools.
+    async def open(self, plan: TreePlan, previous: Worktree, setup: Setup | None) -> Worktree:
+        """Make the tree ready, or raise WorkspaceError.
 
         `save` must follow, also after an error or a cancellation, unless the daemon is stopping.
         """
@@ -120,16 +117,17 @@ class WorktreeManager:
                     tree = await self._tree(plan, previous)
                     await self._check_out(tree)
                     await self._run(tree.hand_to_run, setup is not None)
-                overrides = await self._run(redirect_python, plan)
                 if tree.needs_setup:
                     if setup:
                         await setup()
                     await self._run(tree.mark_ready, setup is not None)
-                return await self._run(tree.record), overrides
+                return await self._run(tree.record)
         except (GitError, OSError) as error:
             raise WorkspaceError(valid_text(f"Could not make the worktree: {error}")) from error
 
-    async def open_for_person(self, plan: TreePlan, worktree: Worktree) -> Worktree:
+    async def open_for_person(
+        self, plan: TreePlan, worktree: Worktree, *, in_sandbox: bool = False
+    ) -> Worktree:
         """The tree of a run once it is ready, or else one with the saved work. Runs no setup."""
 
         def share_as_it_lies() -> bool:
@@ -146,6 +144,9 @@ class WorktreeManager:
                     if await self._run(share_as_it_lies):
                         return replace(worktree, path=plan.root)
                     raise
+                # Under a command that is writing there, a copy could miss something.
+                if not in_sandbox and not self._in_use(plan.agent_id):
+                    await self._run(tree.relocate)
                 await self._run(tree.visits.note_opening)
                 worktree = replace(await self._run(tree.record), error=worktree.error)
                 if await self._run(lambda: tree.visits.is_at_rest):

@@ -1,6 +1,7 @@
 """At spawn: finding the repository, choosing the base, and refusing what cannot work."""
 
 import os
+import sys
 from collections import deque
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,7 +21,6 @@ _FOR_GIT = (
     *("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"),
     *("EMAIL", "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
 )
-_FOR_PYTHON = ("PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX")
 _SNAPSHOT_MESSAGE = "Uncommitted changes from which an agent started"
 
 
@@ -74,7 +74,6 @@ def make_plan(
             f"{source.top}. To include them, use --include-uncommitted (includeUncommitted)."
         )
     root = store.layout(agent_id).tree
-    python_env = {name: env[name] for name in _FOR_PYTHON if env.get(name)}
     plan = TreePlan(
         agent_id=agent_id,
         label=valid_name(label) or agent_id,
@@ -85,7 +84,7 @@ def make_plan(
         origin=source.origin,
         git_dir=source.git_dir,
         env=git_env,
-        python_env={k: v.replace(source.top, source.origin) for k, v in python_env.items()},
+        one_path=_can_take_path(source.origin, root, env),
         base_is_users=outer is None and commit == head,
         sparse=outer.plan.sparse if outer else sparse.patterns_of(git),
     )
@@ -96,6 +95,12 @@ def make_plan(
         is_users_head = outer is None and head == source.head
         notes += submodule_checkout.notes(checkout, plan, mention_edits=is_users_head)
     return plan, notes
+
+
+def _can_take_path(checkout: str, tree: Path, env: Mapping[str, str]) -> bool:
+    """Not if that would cover what the sandbox itself is made of."""
+    needed = (tree, env.get("HOME") or Path.home(), Path.home(), sys.base_prefix, "/tmp")
+    return not any(Path(path).resolve().is_relative_to(checkout) for path in needed)
 
 
 def _users_checkout(cwd: str, env: dict[str, str]) -> _Source:

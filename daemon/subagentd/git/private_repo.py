@@ -15,6 +15,7 @@ from subagentd.git import partial_clone, sparse
 from subagentd.git.command import Git, GitError, joined, scratch_objects
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout
+from subagentd.policy.tree_notes import by_alias
 
 _INHERITED = (
     *("core.autocrlf", "core.eol", "core.filemode", "core.symlinks", "core.ignorecase"),
@@ -42,7 +43,7 @@ def create(git: Git, plan: TreePlan, layout: TreeLayout, start: str) -> None:
     files = {
         "HEAD": f"ref: {own}\n",
         own: f"{start}\n",
-        "objects/info/alternates": f"{plan.git_dir}/objects\n",
+        "objects/info/alternates": f"{by_alias(plan.root, plan.origin, plan.git_dir)}/objects\n",
         "config": _config(git, plan),
         # These redirect git. They exist so that the sandbox can mount them read-only.
         "commondir": ".\n",

@@ -8,6 +8,7 @@ from pathlib import Path
 from subagentd.git import processes
 from subagentd.git.command import joined, run_tool
 from subagentd.git.tree_state import TreeLayout
+from subagentd.policy.tree_notes import TreeNotes
 from subagentd.util.thread_pool import ThreadPool
 
 SPARE_SECONDS = 60.0
@@ -117,6 +118,7 @@ def move_unchanged_files(spare: TreeLayout, layout: TreeLayout) -> bool:
         for path in set(spare.tree.iterdir()) - touched:
             path.rename(layout.tree / path.name)
     spare.index.rename(layout.index)
+    TreeNotes(spare.tree).sources_time.rename(TreeNotes(layout.tree).sources_time)
     # The files are now known to be unchanged, so git need not read them to be sure.
     layout.index.touch()
     return is_whole

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from subagentd.git import (
+    given_files,
     partial_clone,
     private_repo,
     sparse,
@@ -78,6 +79,7 @@ def of_tree(
 
     `message` is for the commits made in submodules. A superproject needs the `linked` ones.
     """
+    given_files.expose(git, state.plan, layout)
     head, refs, on, broken = _fetch_commits(git, state, layout, linked)
     excluded, tips = ExcludedPaths(state, layout), set(refs.values())
     modules = _of_submodules(git, state, layout, tips, message)
@@ -249,7 +251,7 @@ def _differences(
 def _explicitly_added(git: Git, state: TreeState, layout: TreeLayout) -> set[str]:
     """New files that the agent staged or wrote with a file tool. They count even if ignored."""
     root, inside = state.plan.root, f"{layout.tree}/"
-    written = (f"{root}/{path}" for path in TreeNotes(root).written())
+    written = (f"{root}/{path}" for path in given_files.written_work(TreeNotes(root)))
     paths = {file.removeprefix(inside) for file in written if file.startswith(inside)}
     if private_repo.has_staged(layout):
         with scratch_index(git, layout.tree, layout.tree / ".git/index") as theirs:
@@ -271,7 +273,7 @@ def _untracked_with_nested(
     nested: list[str] = []
     committed = [folder for folder in committed if folder not in excluded]
     while True:
-        found = [path for path in untracked(git) if path not in excluded]
+        found = [p for p in untracked(git) if not excluded.is_given(p) and p not in excluded]
         folders = {*committed, *(path for path in found if path.endswith("/"))} - {*nested}
         if not folders:
             return found, nested

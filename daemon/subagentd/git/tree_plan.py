@@ -27,10 +27,10 @@ class TreePlan(Value, frozen=True, kw_only=True, omit_defaults=True):
     """The real repository's common git folder, whose objects the tree borrows."""
     env: dict[str, str]
     """The few variables by which git finds the user's configuration."""
-    python_env: dict[str, str]
-    """The variables by which Python finds its packages."""
     base_is_users: bool = False
     """The base is a commit of the user's, so it is pinned only while nothing else leads to it."""
     has_submodules: bool = False
     sparse: SparsePatterns | None = None
     """Those of the checkout at the spawn."""
+    one_path: bool = False
+    """A sandbox with mounts shows the tree at `origin`."""

@@ -12,6 +12,7 @@ from subagent_protocol.records import Diffstat, Worktree
 from subagent_protocol.worktrees import Diff, Merged
 from subagentd.git import (
     branches,
+    given_files,
     included_files,
     private_repo,
     processes,
@@ -23,15 +24,16 @@ from subagentd.git import (
 )
 from subagentd.git.command import Git, GitError, listed, scratch_objects
 from subagentd.git.excluded_paths import ExcludedPaths
-from subagentd.git.generated_folders import CACHES
 from subagentd.git.merge_journal import MergeJournal
 from subagentd.git.reuse_pool import ReusePool, move_unchanged_files, write_stamp
 from subagentd.git.snapshot import Snapshot
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState, TreeStore
 from subagentd.git.visits import Visits, changed_at
-from subagentd.policy.tree_notes import alias_of
+from subagentd.policy.generated_folders import CACHES
+from subagentd.policy.tree_notes import TreeNotes, alias_of
 from subagentd.util.files import write_atomically
+from subagentd.workspace.trees.relocation import relocate
 
 LATE_MESSAGE = "Save what was left in the worktree"
 _BY_HAND_MESSAGE = "Changes made by hand in the worktree"
@@ -106,7 +108,7 @@ class Tree:
     def check_out(self, spare: TreeLayout | None) -> None:
         plan, layout, start = self.plan, self.layout, self.state.start
         layout.tree.mkdir(parents=True)
-        is_whole = False
+        notes, is_whole = TreeNotes(layout.tree), False
         if spare and not self._reuse_pool.keep_if_occupied(spare):
             try:
                 is_whole = sparse.can_reuse(plan, spare) and move_unchanged_files(spare, layout)
@@ -116,6 +118,10 @@ class Tree:
             self._reuse_pool.delete(spare)
         layout.origin.symlink_to(plan.origin)
         _make_alias(plan)
+        if plan.one_path:
+            notes.one_path.touch()
+        if not notes.sources_time.exists():
+            notes.sources_time.touch()
         if not is_whole:
             sparse.prepare_index(self.git, plan, layout, start)
             self.git.on(plan.root, str(layout.index))("read-tree", "--reset", "-u", start)
@@ -127,7 +133,13 @@ class Tree:
             raise GitError(f"{plan.cwd} is a link that leads out of the tree")
         # The folder may be one that git does not track.
         os.makedirs(plan.cwd, exist_ok=True)
+        given_files.give(self.git, plan, layout)
         self._included = included_files.copy_included(self.git, plan, layout)
+
+    def relocate(self) -> None:
+        """For a person, who has no overlays. The copies must not pass for changes of theirs."""
+        if relocate(TreeNotes(self.layout.tree)) and self.visits.is_at_rest:
+            self.visits.note_save()
 
     def hand_to_run(self, has_setup: bool) -> None:
         """What a person changed is saved first, so that the agent cannot undo it for good."""
@@ -194,14 +206,15 @@ class Tree:
         excluded, began = ExcludedPaths(self.state, self.layout), self.state.setup_ended_at
 
         def is_new(path: str) -> bool:
-            if not CACHES.isdisjoint(os.fsencode(path).split(b"/")):
+            if excluded.is_given(path) or not CACHES.isdisjoint(os.fsencode(path).split(b"/")):
                 return False
             if os.fsencode(path) in given and (path.endswith("/") or path in excluded):
                 return False
             changed = changed_at(self.layout.tree / path)
             return not changed or changed > began or (changed == began and path not in excluded)
 
-        return list(filter(is_new, current.left_out))
+        notes = TreeNotes(self.layout.tree)
+        return [*filter(is_new, current.left_out), *given_files.in_packages(notes, notes.written())]
 
     def why_kept(self) -> str | None:
         """What a person would lose if the tree went now."""

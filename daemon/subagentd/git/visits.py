@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from subagentd.git import generated_folders
 from subagentd.git.command import run_tool
 from subagentd.git.tree_state import TreeLayout
+from subagentd.policy import generated_folders
 
 OPEN_SECONDS = 24 * 3600
 """An editor can hold a tree's files without a process in it."""

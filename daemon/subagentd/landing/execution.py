@@ -80,7 +80,8 @@ class Execution:
             tell(ExecProgress(output))
             await drained()
 
-        opened = await uninterrupted(self._opening.open(AgentRef(id=request.id, cwd=request.cwd)))
+        reference = AgentRef(id=request.id, cwd=request.cwd)
+        opened = await uninterrupted(self._opening.open(reference, in_sandbox=True))
         agent = self._registry.under_way(opened.id)
         state = agent.state if agent else await self._registry.load(opened.id)
         spec, tree = state.spec, state.spec.working_tree
@@ -96,11 +97,9 @@ class Execution:
         try:
             async with contextlib.AsyncExitStack() as stack:
                 stack.callback(self._worktrees.hold(opened.path))
-                variables = await self._make_ready(tree.agent_id, caller) if tree else {}
-                env = spec.env | variables
-                workspace = await self._open(
-                    state, env, caller, approver, network, stack, spec.access
-                )
+                if tree:
+                    await self._make_ready(tree.agent_id, caller)
+                workspace = await self._open(state, caller, approver, network, stack, spec.access)
                 command = f"exec -- {shlex.join(request.command)}"
                 status = await workspace.bash(command, show, math.inf, None, "")
                 assert status is not None
@@ -110,21 +109,19 @@ class Execution:
             raise RpcError(ErrorKind.wrongState, str(error), id=opened.id) from error
         return Exited(status if status >= 0 else 128 - status)
 
-    async def _make_ready(self, owner: str, caller: Mapping[str, str]) -> dict[str, str]:
-        """Runs worktreeSetup if the tree lacks it. Returns what the tree adds to the variables."""
+    async def _make_ready(self, owner: str, caller: Mapping[str, str]) -> None:
+        """Runs worktreeSetup if the tree lacks it."""
         registry = self._registry
         async with registry.lock(owner), contextlib.AsyncExitStack() as stack:
-            if agent := registry.under_way(owner):
-                return agent.tree_variables
+            if registry.under_way(owner):
+                return
             state = await registry.load(owner)
             spec, worktree = state.spec, state.record.worktree
             assert spec.tree and worktree
-            open_with = partial(
-                self._open, state, spec.env, caller, _NoApprovals(Grants), None, stack
-            )
+            open_with = partial(self._open, state, caller, _NoApprovals(Grants), None, stack)
             setup = partial(run_setup, spec, open_with) if spec.worktree_setup else None
             try:
-                return (await self._worktrees.open(spec.tree, worktree, setup))[1]
+                await self._worktrees.open(spec.tree, worktree, setup)
             finally:
                 await stack.aclose()
                 # The tree is held, so it stays, and is saved again when the command has ended.
@@ -134,7 +131,6 @@ class Execution:
     async def _open(
         self,
         state: RunState,
-        env: Mapping[str, str],
         caller: Mapping[str, str],
         approver: _NoApprovals,
         network: NetworkOptions | None,
@@ -146,7 +142,7 @@ class Execution:
             record.id,
             cwd=tree.cwd if tree else record.cwd,
             root=tree.root if tree else record.project,
-            env=env,
+            env=state.spec.env,
             access=access,
             approver=approver,
             isolated_from=tree.origin if tree else None,

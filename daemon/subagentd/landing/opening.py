@@ -14,7 +14,7 @@ class Opening:
         self._registry = registry
         self._worktrees = worktrees
 
-    async def open(self, reference: AgentRef) -> Opened:
+    async def open(self, reference: AgentRef, *, in_sandbox: bool = False) -> Opened:
         registry = self._registry
         record = await registry.snapshot(await registry.find(reference))
         if not (working_tree := (await registry.load(record.id)).spec.working_tree):
@@ -28,7 +28,9 @@ class Opening:
             if agent and state.spec.base_from and not state.progress.has_inputs:
                 message = f"Agent {owner} has no base until {state.spec.base_from} has ended."
                 raise RpcError(ErrorKind.wrongState, message, id=owner)
-            worktree = await self._worktrees.open_for_person(state.spec.tree, state.record.worktree)
+            worktree = await self._worktrees.open_for_person(
+                state.spec.tree, state.record.worktree, in_sandbox=in_sandbox
+            )
             if not agent or registry.under_way(owner) is agent:
                 state.set_worktree(worktree, announce=True)
         if agent and not registry.under_way(owner):

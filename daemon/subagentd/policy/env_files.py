@@ -60,12 +60,7 @@ def named_in(command: str, cwd: str) -> list[str]:
 
 def read_secrets(path: str) -> frozenset[Known]:
     """Nothing for a file that cannot be read, since a tool cannot show it either."""
-    try:
-        if not stat.S_ISREG(os.stat(path).st_mode):
-            return frozenset()
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
-            text = (file.read(_MAX_FILE_BYTES) or b"").decode("utf-8-sig", "replace")
-    except OSError:
+    if not (text := _start_of(path)):
         return frozenset()
     name = os.path.basename(path).lower()
     if _KEY_NAME.fullmatch(name):
@@ -74,6 +69,28 @@ def read_secrets(path: str) -> frozenset[Known]:
         parse = _settings if _SETTINGS_NAME.fullmatch(name) else _variables
         found = _in_variables(parse(text), are_fixtures=bool(_FOR_TESTS.search(name)))
     return frozenset(islice(found, _MAX_SECRETS_PER_FILE))
+
+
+def has_secret(path: str) -> bool:
+    """For a source file: one that is known by its look or, among settings, by its name."""
+    text = _start_of(path)
+    if "\0" in text:
+        return False
+    is_settings = re.search("config|setting|local|env|key|token|auth", os.path.basename(path), re.I)
+    return _mask(frozenset()).hide(text) != text or any(
+        names_a_secret(name) and any(secrets_in(name, "".join(values[:2])))
+        for name, *values in (_SETTING.findall(text) if is_settings else ())
+    )
+
+
+def _start_of(path: str) -> str:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return ""
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
+            return (file.read(_MAX_FILE_BYTES) or b"").decode("utf-8-sig", "replace")
+    except OSError:
+        return ""
 
 
 def _in_key_file(text: str) -> Iterator[Known]:

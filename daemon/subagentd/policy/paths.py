@@ -14,6 +14,7 @@ from subagentd.policy import known_places as known
 from subagentd.policy.access import Access, Denied, PrivatePath
 from subagentd.policy.homes import Homes
 from subagentd.policy.links import read_link, resolve
+from subagentd.policy.one_path import OnePath
 from subagentd.policy.programs import own_code, system_program
 from subagentd.policy.rules import HIDDEN, READ, WRITE, Rules, is_within, lineage
 from subagentd.policy.tree_notes import TreeNotes, alias_of, tree_holding
@@ -45,6 +46,10 @@ class PathPolicy:
         # Whoever works in a worktree has that as its workspace, whichever project it belongs to.
         tree = tree_holding(f"{real(context.places.state)}/worktrees", context.cwd)
         self.tree_notes = TreeNotes(tree) if tree else None
+        checkout = self.tree_notes.checkout if self.tree_notes else None
+        self.alias = alias_of(tree, checkout) if tree and checkout else None
+        # Where the sandbox has mounts.
+        self.one_path = OnePath.of(self.tree_notes) if self.tree_notes else None
         self.root, self.scratch = tree or real(context.root), real(context.scratch)
         self.cwd = real(context.cwd)
         self.home = real(context.env.get("HOME") or context.places.home)
@@ -106,8 +111,8 @@ class PathPolicy:
         self._show(installed.paths | self._project_toolchains(homes))
         self._show(context.approved)
         self._show_links_to([*named, context.env.get("HOME", ""), context.isolated_from or ""])
-        if tree and context.isolated_from:
-            self.rules.grants[alias_of(tree, context.isolated_from)] = READ
+        if self.alias:
+            self.rules.grants[self.alias] = READ
         self._show_git_config(homes)
         self.replaces_git_config = bool(self.stand_ins)
         self._cover_settings(installed.settings, workspace)

@@ -6,7 +6,9 @@ They lie in the daemon's state, out of any agent's reach. All of it blocks.
 import hashlib
 import os
 from pathlib import Path
+from typing import NamedTuple
 
+from subagentd.policy.links import read_link
 from subagentd.policy.rules import is_within
 
 
@@ -32,20 +34,63 @@ def by_alias(tree: str | Path, checkout: str, path: str) -> str:
     return alias_of(tree, checkout) + path.removeprefix(checkout)
 
 
+class Layer(NamedTuple):
+    """A large folder of the checkout's, which a tree has as an overlay. On the host it is empty."""
+
+    path: str
+    """Relative to the tree."""
+    target: str
+    lower: str
+    store: str
+
+    @property
+    def upper(self) -> str:
+        """What the agent has changed."""
+        return f"{self.store}/upper"
+
+
 class TreeNotes:
     def __init__(self, tree: str | Path) -> None:
-        self._tree = Path(tree)
-        self._writes = self._tree.with_name("writes")
-        self._submodules = self._tree.with_name("submodules")
-        self.shadows = self._tree.with_name("shadows")
-        """A sandbox shows each file below it in place of the host's file of the same path."""
+        self.tree = Path(tree)
+        self._writes = self.tree.with_name("writes")
+        self._submodules = self.tree.with_name("submodules")
+        self._given = self.tree.with_name("given")
+        self.layers_folder = self.tree.with_name("layers")
+        self.one_path = self.tree.with_name("one-path")
+        """It exists if a sandbox may show the tree at the checkout's path."""
+        self.sources_time = self.tree.with_name("sources-time")
+        """None of the tree's own files is older than this one."""
+
+    @property
+    def checkout(self) -> str | None:
+        return read_link(str(self.tree.with_name("origin")))
+
+    def note_given(self, paths: list[str]) -> None:
+        self._given.write_bytes(os.fsencode("".join(f"{path}\0" for path in paths)))
+
+    def given(self) -> list[str]:
+        """The checkout's ignored files and folders that the tree started with."""
+        try:
+            return os.fsdecode(self._given.read_bytes()).split("\0")[:-1]
+        except FileNotFoundError:
+            return []
+
+    def layers(self) -> list[Layer]:
+        """Those in force. One ends when its folder in the tree is filled, replaced or removed."""
+        found, checkout = [], self.checkout
+        for store in sorted(self.layers_folder.glob("[!.]*")):
+            if checkout and (lower := read_link(f"{store}/lower")):
+                path = lower.removeprefix(f"{checkout}/")
+                if _is_empty_folder(target := f"{self.tree}/{path}"):
+                    found.append(Layer(path, target, lower, str(store)))
+        return found
 
     def note_write(self, path: str) -> None:
         """Call it before the write, so that no crash leaves a written file unnoted."""
-        name = os.path.relpath(path, self._tree)
+        name = os.path.relpath(path, self.tree)
         with open(self._writes, "ab") as file:
             # The first NUL ends a note that a crash cut short.
-            file.write(os.fsencode(f"\0{self._version(name)} {name}\0"))
+            file.write(os.fsencode(f"\0{self._version(name, self.layers())} {name}\0"))
             file.flush()
             os.fsync(file.fileno())
 
@@ -56,7 +101,10 @@ class TreeNotes:
         except FileNotFoundError:
             return set()
         fields = (note.partition(" ") for note in notes)
-        return {name for before, _, name in fields if name and before != self._version(name)}
+        layers = self.layers()
+        return {
+            name for before, _, name in fields if name and before != self._version(name, layers)
+        }
 
     def note_submodule(self, folder: Path) -> None:
         with open(self._submodules, "ab") as file:
@@ -69,14 +117,22 @@ class TreeNotes:
         except FileNotFoundError:
             return []
 
-    def shadowed(self) -> dict[str, str]:
-        """Each file of the host's, and the one to show in its place."""
-        files = (f"{at}/{name}" for at, _, names in os.walk(self.shadows) for name in names)
-        return {file.removeprefix(str(self.shadows)): file for file in files}
-
-    def _version(self, name: str) -> str:
+    def _version(self, name: str, layers: list[Layer]) -> str:
+        uppers = (
+            each.upper + name.removeprefix(each.path)
+            for each in layers
+            if is_within(name, each.path)
+        )
         try:
-            status = (self._tree / name).lstat()
+            status = os.lstat(next(uppers, self.tree / name))
         except OSError:
             return "absent"
         return f"{status.st_ino}:{status.st_ctime_ns}"
+
+
+def _is_empty_folder(path: str) -> bool:
+    try:
+        with os.scandir(path) as entries:
+            return not any(entries) and os.path.realpath(path) == path
+    except OSError:
+        return False

@@ -84,10 +84,6 @@ class Agent:
         if group:
             group.join(self.record.id, self._abort_unless_started)
 
-    @property
-    def tree_variables(self) -> dict[str, str]:
-        return self._workspace.tree_variables
-
     def submit(self, messages: list[UserMessage]) -> None:
         """Store a new run, and start it or queue it."""
         for message in messages:

@@ -12,6 +12,7 @@ from subagent_protocol.environment import with_companions
 from subagent_protocol.errors import RpcError
 from subagent_protocol.records import Reason, Status, Worktree
 from subagentd.git.dependency_notice import dependency_notice
+from subagentd.git.given_files import given_notice
 from subagentd.git.manager import WorktreeManager
 from subagentd.policy.access import Access, Approver, Denied
 from subagentd.providers.addresses import proxy_for, proxy_variables
@@ -51,8 +52,6 @@ class RunWorkspace:
         self._worktrees = worktrees
         self._workspace: Workspace | None = None
         self._network = NetworkOptions()
-        self.tree_variables: dict[str, str] = {}
-        """What its worktree adds to the environment."""
         self.notices: list[str] = []
         """Lines for the model about its situation. Add them while the workspace opens."""
         self._passed: Mapping[str, str] = {}
@@ -94,18 +93,20 @@ class RunWorkspace:
         if not (spec.tree and state.record.worktree):
             return await self._open(spec.env, spec.access, self._checkpoints)
         setup = self._run_setup if spec.worktree_setup else None
-        worktree, self.tree_variables = await outwait_shortage(
+        worktree = await outwait_shortage(
             partial(self._worktrees.open, spec.tree, state.record.worktree, setup)
         )
         state.set_worktree(worktree, announce=True)
         if state.record.forked_from:
             await self._checkpoints.restore_forked_files()
+        if given := await asyncio.to_thread(given_notice, spec.tree):
+            self.notices.append(given)
         if not setup and (
             notice := await asyncio.to_thread(dependency_notice, spec.tree, spec.env)
         ):
             state.note(notice)
             self.notices.append(notice)
-        return await self._open(spec.env | self.tree_variables, spec.access, self._checkpoints)
+        return await self._open(spec.env, spec.access, self._checkpoints)
 
     async def close_and_save(self) -> None:
         """Never raises. The processes end first, so that nothing writes after the save.
@@ -155,8 +156,9 @@ class RunWorkspace:
 async def run_setup(spec: AgentSpec, open_with: Callable[[Access], Awaitable[Workspace]]) -> None:
     """The command is trusted, but may run files that an agent wrote, so it is confined."""
     assert spec.tree and spec.worktree_setup
-    command = f"cd {shlex.quote(spec.tree.root)} || exit\n{spec.worktree_setup}"
     workspace = await open_with(replace(spec.access, can_write=True, network=True))
+    top = workspace.cwd.removesuffix(spec.tree.cwd.removeprefix(spec.tree.root))
+    command = f"cd {shlex.quote(top)} || exit\n{spec.worktree_setup}"
     try:
         status, output = await workspace.run_command(command, seconds=SETUP_SECONDS)
     except Denied as denial:

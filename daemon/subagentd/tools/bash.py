@@ -46,6 +46,8 @@ async def _run(arguments: BashArguments, workspace: LocalWorkspace) -> str:
     needs = None if arguments.needs is UNSET else arguments.needs
     why = valid(arguments.why[:MAX_WHY])
     hosts = [parse_target(host) for host in arguments.hosts]
+    if needs == "unsandboxed" or not workspace.files.in_sandbox:
+        workspace.tree.refuse_naming_checkout(arguments.command)
     capture = Capture(workspace)
     try:
         async with workspace.reaching(() if needs else hosts, arguments.command, why):
@@ -60,7 +62,12 @@ async def _run(arguments: BashArguments, workspace: LocalWorkspace) -> str:
         output = with_note(output, _how_to_ask(refused))
     breach = workspace.take_breach()
     advice = ""
-    if workspace.files.in_sandbox and needs != "unsandboxed" and not breach:
+    if released := await workspace.tree.release_busy(output):
+        advice = (
+            f"{', '.join(released)} was a mount, which can be emptied but not removed or renamed. "
+            "It is a plain folder now, so repeat what failed."
+        )
+    elif workspace.files.in_sandbox and needs != "unsandboxed" and not breach:
         advice = await _advice(arguments, output, workspace, status != 0, bool(refused))
     if status == 0 and not breach:
         return with_note(output, advice) if advice else output or "[No output.]"

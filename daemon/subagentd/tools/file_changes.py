@@ -12,6 +12,7 @@ from subagentd.tools.base import ToolError
 from subagentd.tools.similar_names import refuse_near_twin
 from subagentd.util.files import write_exactly_at
 from subagentd.workspace.local.workspace import LocalWorkspace
+from subagentd.workspace.recorder import NO_RECORDER
 
 MAX_LOADED_BYTES = 32 << 20
 
@@ -46,7 +47,9 @@ class FileChanges:
             raise ToolError("path must end in a file name.")
         change = await asyncio.to_thread(_Change, workspace, path, make)
         async with self._locks.setdefault(change.target, asyncio.Lock()):
-            await workspace.recorder.write(change.target, change.make, change.write)
+            # Checkpoints leave out overlays, as they do any folder of dependencies or products.
+            recorder = NO_RECORDER if change.top else workspace.recorder
+            await recorder.write(change.target, change.make, change.write)
         # An edit of a stale file shows the model nothing of what else has changed.
         if not change.was_stale:
             for name in change.names:
@@ -59,6 +62,7 @@ class _Change:
 
     def __init__(self, workspace: LocalWorkspace, path: str, make: Make) -> None:
         self.target = workspace.files.writable(path)
+        self.top = workspace.files.top_for(self.target)
         self.names = workspace.files.names(path, self.target)
         self.was_stale, self.version, self.size = False, "", 0
         self._workspace = workspace
@@ -76,19 +80,19 @@ class _Change:
         return content
 
     def write(self, content: bytes) -> None:
-        write_exactly_at(self.target, content, last_check=self._require_unchanged)
+        write_exactly_at(self.target, content, last_check=self._require_unchanged, top=self.top)
         self.version, self.size = file_versions.by_content(content), len(content)
 
     def _load(self) -> Original | None:
         files = self._workspace.files
         try:
-            descriptor, status, location = files.open_file(self.target)
+            descriptor, status, location = files.open_file(files.in_shell(self.target))
         except FileNotFoundError:
             return None
-        with open(descriptor, "rb") as file:
+        with open(descriptor, "rb") as file, files.reaching(self.target) as reached:
             # Renaming over a file ignores its permissions, and os.access alone says yes to root.
-            if not (status.st_mode & 0o222 and os.access(self.target, os.W_OK)):
-                raise ToolError(f"{self.target} is read-only.")
+            if not (status.st_mode & 0o222 and os.access(reached, os.W_OK)):
+                raise ToolError(f"{files.in_shell(self.target)} is read-only.")
             content = file.read(min(status.st_size, MAX_LOADED_BYTES))
         self._status = file_versions.by_status(status)
         self.names = files.names(self._path, location)
@@ -101,7 +105,7 @@ class _Change:
     def _require_unchanged(self) -> None:
         """The checkpoint and the sync take long enough for a person to save the file."""
         try:
-            status = file_versions.by_status(os.stat(self.target))
+            status = file_versions.by_status(self._workspace.files.status(self.target))
         except FileNotFoundError:
             status = file_versions.MISSING
         if status != self._status:

@@ -81,8 +81,10 @@ def _prepare(arguments: GrepArguments, workspace: LocalWorkspace) -> tuple[Scope
     if not scope.is_folder:
         with open(workspace.files.open_file(scope.root)[0], "rb") as file:
             require_text(scope.root, file.read(1 << 16))
-    elif not os.access(workspace.files.on_host(scope.root), os.R_OK):
-        raise ToolError(f"Permission denied: {scope.root}")
+    else:
+        with workspace.files.reaching(workspace.files.on_host(scope.root)) as reached:
+            if not os.access(reached, os.R_OK):
+                raise ToolError(f"Permission denied: {scope.root}")
     workspace.secrets.mask_for()
     return scope, Glob(arguments.glob, scope.spellings), workspace.which("rg")
 

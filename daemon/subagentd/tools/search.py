@@ -5,7 +5,7 @@ import json
 import os
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from subagentd.policy.rules import Rules, is_within, lineage
@@ -34,20 +34,28 @@ class Scope(NamedTuple):
     # Without a sandbox, they alone keep hidden files out of the results.
     rules: Rules
     plan: SearchPlan
+    # The daemon's own Python may lie in the checkout, whose path a tree has taken.
+    in_shell: Callable[[str], str]
 
     @classmethod
     def of(cls, path: str, workspace: LocalWorkspace, *, only_files: bool = False) -> "Scope":
         """Blocks."""
         files = workspace.files
-        root, cwd = files.resolve(path), files.reading.cwd
+        root, cwd = files.resolve(path), files.in_shell(files.reading.cwd)
         if root == "/tmp":
             files.scratch()
-        is_folder = stat.S_ISDIR(os.stat(files.on_host(root)).st_mode)
+        is_folder = stat.S_ISDIR(files.status(files.on_host(root)).st_mode)
         shown = root.removeprefix(cwd).lstrip("/") if is_within(root, cwd) else root
         marks = (files.on_host(os.path.join(each, ".git")) for each in lineage(root))
-        rules = files.listing_rules(root, only_files=only_files)
+        one_path = files.one_path
+        top = one_path.on_host(root) if one_path else root
+        rules = files.listing_rules(top, only_files=only_files)
+        if one_path:
+            rules = Rules(one_path.moved(rules.grants), one_path.moved(rules.limits))
         in_repository = any(map(os.path.exists, marks))
-        return cls(root, is_folder, shown, in_repository, rules, workspace.plan_search())
+        return cls(
+            root, is_folder, shown, in_repository, rules, workspace.plan_search(), files.in_shell
+        )
 
     @property
     def spellings(self) -> list[str]:
@@ -72,9 +80,9 @@ def worker_command(scope: Scope, task: str, **details: object) -> list[str]:
         "lifetime": 2 * _TIMEOUT_SECONDS,
         **details,
     }
-    import_path = [os.path.abspath(folder) for folder in sys.path if folder]
+    import_path = [scope.in_shell(os.path.abspath(folder)) for folder in sys.path if folder]
     return [
-        sys.executable,
+        scope.in_shell(sys.executable),
         "-ISXutf8",
         "-Wignore",
         "-c",

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import re
 import unicodedata
 
@@ -94,5 +93,5 @@ def _exists(files: FileView, path: str) -> bool:
     """Not if it is hidden, or a link to what is."""
     with suppress_unless_shortage(), contextlib.suppress(Denied):
         seen = files.resolve(path)
-        return seen == "/tmp" or os.path.exists(files.on_host(seen))
+        return seen == "/tmp" or bool(files.status(files.on_host(seen)))
     return False

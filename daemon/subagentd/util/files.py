@@ -4,18 +4,29 @@ import contextlib
 import os
 import stat
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 TEMPORARY_PREFIX = ".subagentd-"
 # O_PATH, where there is one, also opens a folder that may be entered but not listed.
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
+class OpenFolder(NamedTuple):
+    """A way to what lies below a path, such as the mounts that another namespace has there."""
+
+    path: str
+    descriptor: int
+
+    def reach(self, path: str) -> str:
+        return f"/proc/self/fd/{self.descriptor}{path.removeprefix(self.path)}"
+
+
 @contextlib.contextmanager
-def open_folder(path: str, *, create: bool = False) -> Iterator[int]:
+def open_folder(path: str, *, create: bool = False, top: OpenFolder | None = None) -> Iterator[int]:
     """Blocks. Fails if any part of the absolute path is a link, however lately it became one."""
-    folder = os.open("/", _FOLDER)
+    folder = os.dup(top.descriptor) if top else os.open("/", _FOLDER)
     try:
-        for name in filter(None, path.split("/")):
+        for name in filter(None, path.removeprefix(top.path if top else "").split("/")):
             try:
                 inner = os.open(name, _FOLDER, dir_fd=folder)
             except FileNotFoundError:
@@ -43,6 +54,7 @@ def write_exactly_at(
     *,
     exact_mode: int | None = None,
     last_check: Callable[[], None] = lambda: None,
+    top: OpenFolder | None = None,
 ) -> None:
     """As `write_atomically`, for a path that is resolved already. It follows no link.
 
@@ -51,7 +63,7 @@ def write_exactly_at(
     parent, name = os.path.split(target)
     temporary = f"{TEMPORARY_PREFIX}{os.urandom(6).hex()}.tmp"
     try:
-        with open_folder(parent, create=True) as folder:
+        with open_folder(parent, create=True, top=top) as folder:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             descriptor = os.open(temporary, flags, new_mode, dir_fd=folder)
             try:

@@ -40,6 +40,9 @@ class CommandResult(NamedTuple):
 
 class Workspace(Protocol):
     cwd: str
+    """As its commands have it."""
+    host_cwd: str
+    """The same folder for the daemon. In a tree, the two may differ."""
     env: Mapping[str, str]
     access: Access
     secrets: ProjectSecrets

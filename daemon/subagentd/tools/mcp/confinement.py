@@ -75,7 +75,7 @@ class Confinement(NamedTuple):
 def place_of(workspace: Workspace, project: str, state: Path, secrets: Mapping[str, str]) -> Place:
     """Blocks."""
     real = os.path.realpath
-    tree = tree_holding(f"{real(state)}/worktrees", workspace.cwd)
+    tree = tree_holding(f"{real(state)}/worktrees", workspace.host_cwd)
     shared = (project, f"{state}/worktrees", f"{state}/scratch", *workspace.access.writable)
     writable = tuple(map(real, shared))
     path = [

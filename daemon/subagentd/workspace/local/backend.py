@@ -7,6 +7,8 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from subagentd.policy.access import Denied
 from subagentd.policy.paths import PathPolicy
+from subagentd.policy.tree_notes import Layer
+from subagentd.util.files import OpenFolder
 from subagentd.workspace.local.job import Command, Job, Process
 from subagentd.workspace.local.path_watch import PathWatch
 
@@ -74,6 +76,11 @@ class Backend(Protocol):
 
     def prepare(self, policy: PathPolicy, *, network: bool) -> Opener:
         """Blocks. What it returns starts the sandbox, or raises SandboxError."""
+
+    def overlaid(
+        self, tree: str, layers: list[Layer]
+    ) -> contextlib.AbstractAsyncContextManager[OpenFolder]:
+        """The tree with its overlays, as sandboxes have it. Raises SandboxError if they cannot."""
 
     async def fall_back(self) -> bool:
         """Change to a way that asks less of the system, if one is left. `locate` undoes it."""

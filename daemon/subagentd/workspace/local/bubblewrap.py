@@ -1,22 +1,26 @@
 """The machine's bubblewrap: how a sandbox is started with it."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import socket
 import sys
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from subagent_protocol.environment import needed_by_python
 from subagentd.policy.paths import PathPolicy
 from subagentd.policy.programs import system_program
+from subagentd.policy.tree_notes import Layer
+from subagentd.util.files import OpenFolder
 from subagentd.workspace.local.backend import Opener, OpenSandbox, SandboxError, SandboxLost
 from subagentd.workspace.local.bubblewrap_advice import INSTALL, mend_for
 from subagentd.workspace.local.channel import has_hung_up, receive_descriptor
+from subagentd.workspace.local.launcher import read_source
 from subagentd.workspace.local.mounts import MountPlan, Mounts
+from subagentd.workspace.local.overlays import Overlays
 from subagentd.workspace.local.priority import NICENESS, OOM_SCORE
 from subagentd.workspace.local.sandbox import BubblewrapProcess, BubblewrapSandbox
 from subagentd.workspace.local.self_contained import SelfContainedSandbox
@@ -58,6 +62,7 @@ class Bubblewrap:
         self._launcher_source = b""
         self._launcher: _Launcher | None = None
         self._launching = asyncio.Lock()
+        self._overlays = Overlays(self._launcher_channel)
 
     def locate(self) -> str | None:
         self.limitation = ""
@@ -69,11 +74,18 @@ class Bubblewrap:
         self._first_process = [bash, "--norc", "-c", _HOLD_OPEN, cat]
         self._python = os.path.realpath(sys.executable)
         # Read now, before any command has run: the daemon's own code may lie in a workspace.
-        self._launcher_source = Path(__file__).with_name("launcher.py").read_bytes()
+        self._launcher_source = read_source()
         return None if os.path.exists(self._program) else f"bubblewrap is not installed. {INSTALL}."
 
     def prepare(self, policy: PathPolicy, *, network: bool) -> Opener:
         return partial(self._open_planned, policy, self._plan(policy, overlays=True), network)
+
+    @contextlib.asynccontextmanager
+    async def overlaid(self, tree: str, layers: list[Layer]) -> AsyncIterator[OpenFolder]:
+        if self.limitation:
+            raise SandboxError("overlays need the shared launcher")
+        async with self._overlays.mounted(tree, layers) as mounted:
+            yield mounted.folder
 
     async def fall_back(self) -> bool:
         had_not, self.limitation = not self.limitation, _SELF_CONTAINED
@@ -116,15 +128,33 @@ class Bubblewrap:
     async def _open_joined(
         self, arguments: list[str], mounts: MountPlan, network: bool
     ) -> BubblewrapSandbox:
+        async with contextlib.AsyncExitStack() as stack:
+            descriptors = []
+            if overlays := mounts.overlays:
+                mounted = self._overlays.mounted(overlays.tree, overlays.layers)
+                descriptors.append((await stack.enter_async_context(mounted)).namespace)
+            sandbox = await self._join(arguments, self._request(mounts, network), descriptors)
+            sandbox.on_close.push_async_exit(stack.pop_all())
+            return sandbox
+
+    async def _running_launcher(self) -> _Launcher:
         async with self._launching:
             if not self._launcher or has_hung_up(self._launcher.channel):
                 await self.close()
                 self._launcher = await self._start_launcher()
-            _, channel, namespace = self._launcher
+            return self._launcher
+
+    async def _launcher_channel(self) -> socket.socket:
+        return (await self._running_launcher()).channel
+
+    async def _join(
+        self, arguments: list[str], request: object, descriptors: list[int]
+    ) -> BubblewrapSandbox:
+        _, channel, namespace = await self._running_launcher()
         argv = [self._program, "--userns", str(namespace), *arguments, *_UNTRACEABLE]
         process = BubblewrapProcess([*argv, *self._first_process], namespace)
         try:
-            return await BubblewrapSandbox.open(process, channel, self._request(mounts, network))
+            return await BubblewrapSandbox.open(process, channel, request, *descriptors)
         except SandboxError:
             if has_hung_up(channel):
                 raise SandboxLost from None
@@ -149,7 +179,8 @@ class Bubblewrap:
 
     def _request(self, mounts: MountPlan, network: bool) -> object:
         finishing = (mounts.expected, mounts.links, mounts.staged, mounts.read_only)
-        return finishing, network, self.use_landlock, (NICENESS, OOM_SCORE)
+        overlays = mounts.overlays and (mounts.overlays.sources, mounts.overlays.writable)
+        return finishing, overlays, network, self.use_landlock, (NICENESS, OOM_SCORE)
 
     def _launcher_env(self) -> dict[str, str]:
         # One heap for all of its threads.

@@ -21,10 +21,10 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     return ours, theirs
 
 
-def send(channel: socket.socket, request: Any, *descriptors: int) -> None:
+def send(channel: socket.socket, request: Any, *descriptors: int, kind: bytes = b".") -> None:
     # In a file, because a message has a size limit.
     with file_holding(marshal.dumps(request)) as file:
-        socket.send_fds(channel, [b"."], [file.fileno(), *descriptors])
+        socket.send_fds(channel, [kind], [file.fileno(), *descriptors])
 
 
 @contextlib.contextmanager
@@ -50,13 +50,20 @@ def receive(channel: socket.socket) -> Any:
 
 
 async def receive_descriptor(channel: socket.socket) -> int:
+    return (await receive_descriptors(channel, 1))[0]
+
+
+async def receive_descriptors(channel: socket.socket, count: int) -> list[int]:
     await readable(channel.fileno())
-    message, descriptors, _, _ = socket.recv_fds(channel, _ANSWER_BYTES, 1)
+    message, descriptors, _, _ = socket.recv_fds(channel, _ANSWER_BYTES, count)
     _result(message)
-    if not descriptors:  # The kernel drops those that we have no room for.
+    if len(descriptors) < count:  # The kernel drops those that we have no room for.
+        for descriptor in descriptors:
+            os.close(descriptor)
         raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-    os.set_inheritable(descriptors[0], False)
-    return descriptors[0]
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    return descriptors
 
 
 async def receive_with_sender(channel: socket.socket) -> tuple[Any, int]:

@@ -31,7 +31,7 @@ def command_environment(
         moved["XDG_RUNTIME_DIR"] = temporary
     if in_sandbox and "XDG_CACHE_HOME" in env:
         moved["XDG_CACHE_HOME"] = f"{policy.home}/.cache"
-    return {**env, **_NON_INTERACTIVE, **moved, "TMPDIR": temporary, "PWD": context.cwd}
+    return {**env, **_NON_INTERACTIVE, **moved, "TMPDIR": temporary}
 
 
 def search_environment(context: PathContext) -> dict[str, str]:

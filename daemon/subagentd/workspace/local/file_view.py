@@ -6,14 +6,18 @@ import fcntl
 import os
 import stat
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from subagent_protocol.places import expand_home
 from subagentd.policy.access import Denied, PrivatePath
 from subagentd.policy.links import read_link, resolve
+from subagentd.policy.one_path import OnePath
 from subagentd.policy.paths import PathContext, PathPolicy
 from subagentd.policy.rules import HIDDEN, Rules, is_within
+from subagentd.policy.tree_notes import Layer
+from subagentd.util.files import OpenFolder
 from subagentd.workspace.local.placeholders import Placeholders
 
 # Safe even if the path has become a FIFO or a terminal since it was looked at.
@@ -29,8 +33,13 @@ class OpenFile(NamedTuple):
 
 
 class FileView:
-    def __init__(self, context: PathContext, placeholders: Placeholders) -> None:
+    def __init__(
+        self, context: PathContext, placeholders: Placeholders, *, has_mounts: bool
+    ) -> None:
         self.in_sandbox = context.access.sandboxed
+        self.overlaid: tuple[OpenFolder, list[Layer]] | None = None
+        """The tree as its sandboxes have it, and the folders where that makes a difference."""
+        self._has_mounts = has_mounts
         self._context = context
         self._placeholders = placeholders
         self._reading: PathPolicy | None = None
@@ -40,6 +49,40 @@ class FileView:
     def reading(self) -> PathPolicy:
         self._reading = self._reading or PathPolicy(self._context, writes=False)
         return self._reading
+
+    @property
+    def one_path(self) -> OnePath | None:
+        is_possible = self._context.isolated_from and self.in_sandbox and self._has_mounts
+        return self.reading.one_path if is_possible else None
+
+    @property
+    def cwd(self) -> str:
+        """As the shell has it."""
+        return self.in_shell(self._context.cwd)
+
+    def in_shell(self, path: str) -> str:
+        """The agent's name for a real path of the host's."""
+        return one_path.in_sandbox(path) if (one_path := self.one_path) else path
+
+    def top_for(self, path: str) -> OpenFolder | None:
+        """Where to start from, for a path of the host's that lies in an overlay."""
+        top, layers = self.overlaid or (None, [])
+        return top if any(is_within(path, layer.target) for layer in layers) else None
+
+    @contextlib.contextmanager
+    def reaching(self, path: str) -> Iterator[str]:
+        """What to hand to the system for a path of the host's."""
+        reached = top.reach(path) if (top := self.top_for(path)) else path
+        try:
+            yield reached
+        except OSError as error:
+            error.filename = self.in_shell(path) if error.filename == reached else error.filename
+            raise
+
+    def status(self, path: str) -> os.stat_result:
+        """Of a path of the host's."""
+        with self.reaching(path) as reached:
+            return os.stat(reached)
 
     async def load_policy(self) -> PathPolicy:
         """`reading`, for the loop's thread."""
@@ -60,6 +103,8 @@ class FileView:
     def on_host(self, path: str) -> str:
         """Where the daemon finds a resolved path."""
         policy = self.reading
+        if (one_path := self.one_path) and (moved := one_path.on_host(path)) != path:
+            return moved
         if not (self.in_sandbox and policy.can_replace_tmp and f"{path}/".startswith("/tmp/")):
             return path
         is_shared = path[5:].partition("/")[0] in policy.shared_tmp
@@ -71,13 +116,13 @@ class FileView:
         # Most paths hold no link, which the descriptor shows without a look at each part.
         if not self.reading.rules.hides(plain):
             with contextlib.suppress(OSError, Denied):
-                descriptor, status = _open_regular(plain)
+                descriptor, status = self._open_regular(plain)
                 if _location(descriptor) == plain:
                     return OpenFile(descriptor, status, plain)
                 os.close(descriptor)
-        if stand_in := self.reading.stand_ins.get(location := self._follow(path)[0]):
-            return OpenFile(*_open_regular(stand_in), location)
-        descriptor, status = _open_regular(self.on_host(self.resolve(path)))
+        if stand_in := self.reading.stand_ins.get(location := self.on_host(self._follow(path)[0])):
+            return OpenFile(*self._open_regular(stand_in), location)
+        descriptor, status = self._open_regular(self.on_host(self.resolve(path)))
         return OpenFile(self._checked(descriptor), status, _location(descriptor))
 
     def names(self, path: str, location: str) -> tuple[str, ...]:
@@ -86,6 +131,7 @@ class FileView:
         return (location,) if given == location else (location, given)
 
     def listing_rules(self, top: str, *, only_files: bool = False) -> Rules:
+        """For a path of the host's, and in the host's terms."""
         rules = self.reading.rules
         placeholders = self._placeholders.untouched(top, only_files=only_files)
         unlisted = dict.fromkeys(placeholders - rules.grants.keys(), HIDDEN)
@@ -96,14 +142,15 @@ class FileView:
         seen = self.resolve(path)
         if seen == "/tmp":
             self.scratch()
-        descriptor = self._checked(os.open(self.on_host(seen), _READING | os.O_DIRECTORY))
+        with self.reaching(self.on_host(seen)) as reached:
+            descriptor = self._checked(os.open(reached, _READING | os.O_DIRECTORY))
         try:
             folder = _location(descriptor)
             rules = self.listing_rules(folder)
             inside = os.path.join(folder, "")
             with os.scandir(descriptor) as entries:
                 return {
-                    entry.name: os.path.isdir(inside + entry.name)
+                    entry.name: self._leads_to_folder(os.path.join(seen, entry.name))
                     if entry.is_symlink()
                     else entry.is_dir()
                     for entry in entries
@@ -128,7 +175,28 @@ class FileView:
         return target
 
     def _follow(self, path: str) -> tuple[str, list[str]]:
-        return resolve(self._absolute(path), lambda each: read_link(self.on_host(each)))
+        return resolve(self._absolute(path), self._read_link)
+
+    def _read_link(self, path: str) -> str | None:
+        with self.reaching(self.on_host(path)) as reached:
+            return read_link(reached)
+
+    def _leads_to_folder(self, link: str) -> bool:
+        with contextlib.suppress(OSError):
+            return stat.S_ISDIR(self.status(self.on_host(self._follow(link)[0])).st_mode)
+        return False
+
+    def _open_regular(self, path: str) -> tuple[int, os.stat_result]:
+        with self.reaching(path) as reached:
+            status = os.stat(reached)
+            # A FIFO or a device could block for ever.
+            if stat.S_ISREG(status.st_mode):
+                return os.open(reached, _READING), status
+        if stat.S_ISDIR(status.st_mode):
+            raise Denied(
+                f"{self.in_shell(path)} is a folder, not a file. Use ls to see what it holds."
+            )
+        raise Denied(f"{self.in_shell(path)} is a FIFO, socket or device, not a regular file.")
 
     def _checked(self, descriptor: int) -> int:
         try:
@@ -141,22 +209,7 @@ class FileView:
     def _absolute(self, path: str) -> str:
         if "\0" in path:
             raise ValueError("a path cannot hold a NUL character")
-        return os.path.join(self._context.cwd, expand_home(path, self._context.env))
-
-
-def _require_regular(path: str) -> os.stat_result:
-    """A FIFO or a device could block for ever."""
-    status = os.stat(path)
-    if stat.S_ISDIR(status.st_mode):
-        raise Denied(f"{path} is a folder, not a file. Use ls to see what it holds.")
-    if not stat.S_ISREG(status.st_mode):
-        raise Denied(f"{path} is a FIFO, socket or device, not a regular file.")
-    return status
-
-
-def _open_regular(path: str) -> tuple[int, os.stat_result]:
-    status = _require_regular(path)
-    return os.open(path, _READING), status
+        return os.path.join(self.cwd, expand_home(path, self._context.env))
 
 
 def _location(descriptor: int) -> str:

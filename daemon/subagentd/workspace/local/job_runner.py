@@ -32,6 +32,7 @@ from subagentd.workspace.local.sandboxes import (
     SandboxMode,
     require_working_folder,
 )
+from subagentd.workspace.local.tree_access import TreeAccess
 from subagentd.workspace.local.usage_watch import Footprint, UsageWatch
 
 _RESTARTED = b"[The sandbox was renewed after a change outside it. Background jobs have ended.]\n"
@@ -50,6 +51,7 @@ class JobRunner:
         self,
         context: PathContext,
         files: FileView,
+        tree: TreeAccess,
         sandboxes: Sandboxes,
         openings: NetworkOpenings,
         reaper: Reaper,
@@ -57,6 +59,7 @@ class JobRunner:
     ) -> None:
         self._context = context
         self._files = files
+        self._tree = tree
         self._sandboxes = sandboxes
         self._openings = openings
         self._reaper = reaper
@@ -116,8 +119,11 @@ class JobRunner:
         return await outwait_shortage(attempt, unless=lambda: self._commands_run > before)
 
     async def close(self) -> None:
-        if self._mark:
-            await uninterrupted(self._close())
+        try:
+            if self._mark:
+                await uninterrupted(self._close())
+        finally:
+            await uninterrupted(self._tree.close())
 
     async def _run_once(
         self,
@@ -131,6 +137,8 @@ class JobRunner:
         async with self._new_job(argv) as job:
             policy = await self._files.load_policy()
             env = command_environment(self._context, policy, in_sandbox=mode is not None)
+            cwd = self._files.cwd if mode else self._context.cwd
+            env |= await self._tree.before_command(in_sandbox=mode is not None) | {"PWD": cwd}
             await limiter.settled()
             start, sandbox = await self._starter(mode)
             if mode is None:
@@ -144,9 +152,7 @@ class JobRunner:
                     self._openings.command(offline, {**env, **more_env}) as env,
                     limiter.command(partial(self._left_a_job, job, mode)),
                 ):
-                    status = await job.run(
-                        start, Command(argv, self._context.cwd, env, stdio), sink
-                    )
+                    status = await job.run(start, Command(argv, cwd, env, stdio), sink)
             finally:
                 self._commands_run += job.has_started
             if job.lost_sandbox:
@@ -159,7 +165,7 @@ class JobRunner:
                 start: Start = plan.sandbox.start
             else:
                 start, _ = await self._starter(READ_ONLY if self._files.in_sandbox else None)
-            status = await job.run(start, Command(argv, self._context.cwd, plan.env), sink)
+            status = await job.run(start, Command(argv, self._files.cwd, plan.env), sink)
         if job.lost_sandbox:
             raise Denied(SANDBOX_LOST.strip())
         return status

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from subagentd.policy.known_places import DISPOSABLE_CACHES
+from subagentd.policy.one_path import OnePath
 from subagentd.policy.paths import PathPolicy
 from subagentd.policy.protected import entries
 from subagentd.policy.rules import HIDDEN, READ, WRITE, is_within, lineage
+from subagentd.policy.tree_notes import Layer
 from subagentd.util.files import open_folder
 from subagentd.workspace.local.path_watch import Identity, PathWatch, identity
 
@@ -20,6 +22,14 @@ _EMPTY = ("--tmpfs",)
 
 # Bubblewrap reads the whole mount table for each of their parts, so they go first.
 _FIRST = ("/", "/dev", "/proc", "/proc/sys")
+
+
+class TreeOverlays(NamedTuple):
+    tree: str
+    layers: list[Layer]
+    sources: dict[str, str]
+    """Each place in the sandbox, and where its overlay is mounted in the tree's namespace."""
+    writable: bool
 
 
 class MountPlan(NamedTuple):
@@ -37,6 +47,8 @@ class MountPlan(NamedTuple):
     """A mount is lost when someone outside replaces or removes what it is on."""
     in_memory: list[str] = []
     """A path on each tmpfs that commands can write to."""
+    overlays: TreeOverlays | None = None
+    """For the launcher to bring along."""
 
 
 def mount_points(policy: PathPolicy) -> dict[str, bytes | None]:
@@ -77,13 +89,11 @@ class Mounts:
             self._watched[link] = identity(link)
         for path, copy in policy.copies:
             self._show_copy(path, copy)
-        for path, shadow in policy.tree_notes.shadowed().items() if policy.tree_notes else ():
-            if self._shows_host(path) and os.path.isfile(path) and not self._rules.hides(path):
-                self._mounts[path] = ("--ro-bind", shadow)
-                self._watched[path] = identity(path)
         for path in _listening_sockets() if mask_sockets else ():
             if self._shows_host(path) and not is_within(path, policy.scratch):
                 self._mounts[path] = ("--ro-bind", os.devnull)
+        if policy.one_path:
+            self._move_tree_to_checkout(policy.one_path)
         self._mounts["/dev"], self._mounts["/proc"] = ("--dev",), ("--proc",)
         # Root needs no capability to write there.
         self._mounts["/proc/sys"] = ("--ro-bind", "/proc/sys")
@@ -118,7 +128,24 @@ class Mounts:
             self._read_only,
             PathWatch(self._watched),
             ["/dev", *empty, *overlays[:1]],  # The overlays share one.
+            self._tree_overlays(),
         )
+
+    def _move_tree_to_checkout(self, one_path: OnePath) -> None:
+        if self._shows_host(one_path.checkout) and one_path.checkout not in self._mounts:
+            self._bind(one_path.checkout, self._rules.level(one_path.checkout))
+        self._mounts.pop(one_path.alias, None)
+        self._mounts, self._expected = one_path.moved(self._mounts), one_path.moved(self._expected)
+        self._links = [place for path in self._links for place in one_path.places(path)]
+        self._read_only = [place for path in self._read_only for place in one_path.places(path)]
+
+    def _tree_overlays(self) -> TreeOverlays | None:
+        notes, one_path = self._policy.tree_notes, self._policy.one_path
+        if not (notes and one_path and (layers := notes.layers())):
+            return None
+        sources = one_path.moved({layer.target: f"{layer.store}/merged" for layer in layers})
+        writable = self._rules.level(one_path.tree) == WRITE
+        return TreeOverlays(one_path.tree, layers, sources, writable)
 
     def _add_tmp(self) -> None:
         policy = self._policy
@@ -178,7 +205,7 @@ class Mounts:
         elif os.path.islink(path):
             if self._shows_host(path) or path in self._mounts:
                 return
-            if self._policy.is_private(os.path.dirname(path)) or "/.checkouts/" in path:
+            if self._policy.is_private(os.path.dirname(path)) or path == self._policy.alias:
                 self._mounts[path] = ("--symlink", os.readlink(path))
             elif os.path.exists(path):  # a program under /run
                 self._mounts[path] = ("--ro-bind", path)

@@ -43,6 +43,8 @@ class Permissions:
         """Why the sandbox does not work, if it is wanted. File tools then see the host's /tmp."""
         fault = await self._probe.fault() if self._access.sandboxed else None
         self._files.in_sandbox = self._access.sandboxed and not fault
+        if self._context.isolated_from:
+            await self._files.load_policy()  # even the working folder's name depends on it
         return fault
 
     async def permit(self, command: str, needs: Permission | None, why: str) -> SandboxMode | None:

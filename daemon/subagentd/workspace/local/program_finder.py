@@ -33,6 +33,7 @@ class ProgramFinder:
             return known
         policy = self._files.reading
         writable = [policy.root, policy.scratch, *map(os.path.realpath, self._writable)]
+        writable += [policy.one_path.checkout] if policy.one_path else []
         for folder in filter(os.path.isabs, os.get_exec_path(self._env)):
             if found := shutil.which(program, path=folder):
                 paths = (os.path.realpath(folder), os.path.realpath(found))

@@ -114,12 +114,12 @@ class BubblewrapSandbox:
 
     @classmethod
     async def open(
-        cls, process: BubblewrapProcess, launcher: socket.socket, request: object
+        cls, process: BubblewrapProcess, launcher: socket.socket, request: object, *descriptors: int
     ) -> "BubblewrapSandbox":
         ours, theirs = await process.new_channel()
         async with process.starting(ours):
             with theirs, process.lifeline:
-                send(launcher, request, theirs.fileno(), process.lifeline.fileno())
+                send(launcher, request, theirs.fileno(), process.lifeline.fileno(), *descriptors)
             await readable(ours.fileno())
             return cls(process, ours, *receive(ours))
 

@@ -6,11 +6,13 @@ import re
 import socket
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NoReturn
 
 from subagentd.policy.git_config import save_copy
 from subagentd.policy.paths import PathPolicy
 from subagentd.policy.rules import READ
-from subagentd.workspace.local.backend import Opener, OpenSandbox
+from subagentd.policy.tree_notes import Layer
+from subagentd.workspace.local.backend import Opener, OpenSandbox, SandboxError
 from subagentd.workspace.local.job import Command, Job, Process
 from subagentd.workspace.local.path_watch import PathWatch, identity
 from subagentd.workspace.local.process_tree import ProcessTree
@@ -56,6 +58,9 @@ class Seatbelt:
             return OpenSandbox(sandbox, watch, [])
 
         return opened
+
+    def overlaid(self, tree: str, layers: list[Layer]) -> NoReturn:
+        raise SandboxError("there are no overlays here")
 
     async def fall_back(self) -> bool:
         return False

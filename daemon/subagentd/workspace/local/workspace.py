@@ -15,6 +15,7 @@ from subagentd.policy.env_files import ProjectSecrets, named_in
 from subagentd.policy.hosts import Target
 from subagentd.policy.paths import PathContext
 from subagentd.policy.secrets import CONTEXT_CHARS, refuse_markers
+from subagentd.util.shortage import outwait_shortage
 from subagentd.workspace.base import (
     CommandResult,
     ToolOutput,
@@ -34,6 +35,7 @@ from subagentd.workspace.local.reaper import Reaper
 from subagentd.workspace.local.sandboxes import (
     Sandboxes,
 )
+from subagentd.workspace.local.tree_access import TreeAccess
 from subagentd.workspace.local.usage_watch import UsageWatch
 from subagentd.workspace.recorder import NO_RECORDER, ChangeRecorder
 from subagentd.workspace.seen_files import FileMemory, SeenFiles, UnstoredMemory
@@ -64,10 +66,11 @@ class LocalWorkspace:
         self.secrets = ProjectSecrets(roots, self._passed)
         self.recorder = recorder
         self.seen = SeenFiles(memory or UnstoredMemory())
-        self.cwd = context.cwd
+        self.cwd = self.host_cwd = context.cwd
         self.env = context.env
         self.access = context.access
-        self.files = FileView(context, placeholders)
+        self.files = FileView(context, placeholders, has_mounts=probe.backend.has_mounts)
+        self.tree = TreeAccess(context, self.files, probe.backend)
         self.interrupted_output = ""
         self._context = context
         self._tools = tools
@@ -79,14 +82,21 @@ class LocalWorkspace:
         self._openings = NetworkOpenings(self.access, approver, network or NetworkOptions())
         sandboxes = Sandboxes(context, probe.backend, placeholders)
         self._permissions = Permissions(context, self.files, sandboxes, approver, probe)
-        self._jobs = JobRunner(context, self.files, sandboxes, self._openings, reaper, watch)
+        self._jobs = JobRunner(
+            context, self.files, self.tree, sandboxes, self._openings, reaper, watch
+        )
         self._finder = ProgramFinder(context, self.files)
         self._host: ProgramHost | None = None
 
     async def prepare(self) -> None:
-        if not await asyncio.to_thread(os.path.isdir, self.cwd):
-            raise WorkspaceError(f"The working folder {self.cwd} no longer exists.")
+        if not await asyncio.to_thread(os.path.isdir, self.host_cwd):
+            raise WorkspaceError(f"The working folder {self.host_cwd} no longer exists.")
         await self._permissions.sandbox_fault()
+        try:
+            await outwait_shortage(self.tree.open)
+        except OSError as error:
+            raise WorkspaceError(f"The worktree's dependencies are not ready: {error}") from error
+        self.cwd = self.files.cwd
 
     def which(self, program: str) -> str | None:
         """Where a program is on the workspace's PATH, unless an agent could have put it there.
@@ -128,6 +138,8 @@ class LocalWorkspace:
         argv = await self._finder.shell_argv(command)
         mode = await self._permissions.permit(command, needs, why)
         mode = mode and await self._permissions.with_paths(mode, read_path, command, why)
+        if not mode and self._context.isolated_from:
+            await self.tree.at_own_path()  # first, or checkpoints take the copies for its work
         recorder = NO_RECORDER if mode and not mode.writes else self.recorder
         if not self.secrets.has_looked:  # the command may show a file and then remove it
             await asyncio.to_thread(self.secrets.refresh)
@@ -166,7 +178,7 @@ class LocalWorkspace:
         wider = self._separate(self._context._replace(approved=private.hidden))
         wider.seen, wider.secrets = self.seen, self.secrets
         try:
-            await wider._permissions.sandbox_fault()
+            await wider.prepare()
             yield wider
         finally:
             await wider.close()
@@ -176,9 +188,16 @@ class LocalWorkspace:
         return self._jobs.take_breach()
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> ToolOutput:
+        await self.tree.open()  # again, after `close`
         return await self._jobs.outwait_shortage(partial(self._tools[name], arguments, self))
 
     async def run_command(self, command: str, *, seconds: float) -> CommandResult:
+        result = await self._run_command(command, seconds)
+        while result.status and await self.tree.release_busy(result.output):
+            result = await self._run_command(command, seconds)
+        return result
+
+    async def _run_command(self, command: str, seconds: float) -> CommandResult:
         output = bytearray()
 
         async def keep(chunk: bytes) -> None:

@@ -1,5 +1,7 @@
 """The usual names of folders that tools fill, and can fill again."""
 
+import os
+
 CACHES = frozenset(b"__pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis".split())
 """Their loss is not worth a word."""
 DEPENDENCIES = frozenset(
@@ -11,3 +13,13 @@ BUILDS = frozenset(
     DerivedData zig-out""".split()
 )
 """People also keep their own work under these names, so git must ignore the folder too."""
+_PACKAGES = frozenset(
+    b"node_modules bower_components .pnpm-store .yarn .tox .nox .pixi vendor deps Pods".split()
+)
+_ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
+
+
+def holds_packages(folder: str) -> bool:
+    """Blocks. Whether it holds what was installed, and not what was built from the sources."""
+    is_environment = any(os.access(f"{folder}/{name}", os.F_OK) for name in _ENVIRONMENT_MARKERS)
+    return is_environment or os.fsencode(os.path.basename(folder)) in _PACKAGES

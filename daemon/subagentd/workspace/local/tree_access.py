@@ -1,0 +1,127 @@
+"""How one workspace's commands and file tools come by what its tree was given."""
+
+import asyncio
+import contextlib
+import logging
+import re
+
+from subagentd.policy.access import Denied
+from subagentd.policy.paths import PathContext
+from subagentd.policy.tree_notes import Layer, TreeNotes
+from subagentd.util.uninterrupted import uninterrupted
+from subagentd.workspace.local.backend import Backend, SandboxError, retry_if_lost
+from subagentd.workspace.local.file_view import FileView
+from subagentd.workspace.trees import copying, editable, freshness, relocation
+
+CHECKOUT_VARIABLE = "SUBAGENTD_CHECKOUT"
+_BUSY = re.compile(r"(?i)resource busy|EBUSY")
+
+log = logging.getLogger(__name__)
+
+
+class TreeAccess:
+    """Without a tree, it does nothing."""
+
+    def __init__(self, context: PathContext, files: FileView, backend: Backend) -> None:
+        self._context = context
+        self._files = files
+        self._backend = backend
+        self._lock = asyncio.Lock()
+        self._mounts = contextlib.AsyncExitStack()
+        self._is_open = False
+        self._layers: list[Layer] = []
+        self._built: list[Layer] = []
+        self._own_path_variables: dict[str, str] | None = None
+
+    async def open(self) -> None:
+        """Mount the overlays, or else copy their folders. The sandbox must have been probed."""
+        if self._is_open or not self._context.isolated_from:
+            return
+        async with self._lock:
+            if not self._is_open and (notes := (await self._files.load_policy()).tree_notes):
+                if self._files.one_path:
+                    await self._mount(notes)
+                else:
+                    await self.at_own_path()
+            self._is_open = True
+
+    async def close(self) -> None:
+        async with self._lock:
+            self._is_open, self._files.overlaid = False, None
+            await self._mounts.aclose()
+
+    async def before_command(self, *, in_sandbox: bool) -> dict[str, str]:
+        """Returns variables to add."""
+        await self.open()
+        policy = await self._files.load_policy()
+        if not (policy.tree_notes and policy.alias):
+            return {}
+        if not (in_sandbox and self._files.one_path):
+            return await self.at_own_path() | {CHECKOUT_VARIABLE: policy.alias}
+        if self._built:
+            await asyncio.to_thread(self._outdate_products, policy.tree_notes)
+        return {CHECKOUT_VARIABLE: policy.alias}
+
+    async def at_own_path(self) -> dict[str, str]:
+        """Make the tree work with no mounts. Returns the variables that its commands then need."""
+        if self._own_path_variables is None:
+            self._own_path_variables = await uninterrupted(asyncio.to_thread(self._relocate))
+        return self._own_path_variables
+
+    def refuse_naming_checkout(self, command: str) -> None:
+        """For a model's command that no sandbox keeps from the person's own files."""
+        checkout, tree = self._context.isolated_from, self._context.root
+        pattern = rf"(?<![\w./-]){re.escape(checkout or '')}(?![\w.-])"
+        if checkout and re.search(pattern, command.replace(tree, "")):
+            raise Denied(
+                f"Nothing was run. Outside the sandbox, {checkout} is the user's own checkout, and "
+                f"your files are in {tree}. Use relative paths, or that one."
+            )
+
+    async def release_busy(self, output: str) -> list[str]:
+        """Make plain folders of the overlays that a command has failed to remove or rename."""
+        if not (self._layers and (lines := list(filter(_BUSY.search, output.splitlines())))):
+            return []
+        notes = self._files.reading.tree_notes
+        assert notes
+        in_force = await asyncio.to_thread(notes.layers)
+        named = [each for each in in_force if any(_names(line, each) for line in lines)]
+        # Some programs give the path on a line of its own.
+        named = named or [each for each in in_force if _names(output, each)]
+        await uninterrupted(asyncio.to_thread(copying.copy_out, notes, named))
+        return [layer.path for layer in named]
+
+    async def _mount(self, notes: TreeNotes) -> None:
+        def look() -> None:
+            self._layers = notes.layers()
+            self._built = freshness.built_layers(self._layers)
+
+        async def mount() -> None:
+            overlaid = self._backend.overlaid(str(notes.tree), self._layers)
+            self._files.overlaid = await self._mounts.enter_async_context(overlaid), self._layers
+
+        await asyncio.to_thread(look)
+        try:
+            if self._layers:
+                await retry_if_lost(mount)
+        except SandboxError as error:
+            log.info("The ignored folders of %s are copied, since %s.", notes.tree, error)
+            await uninterrupted(asyncio.to_thread(copying.copy_out, notes, self._layers))
+
+    def _outdate_products(self, notes: TreeNotes) -> None:
+        freshness.outdate_products(notes, {*self._built}.intersection(notes.layers()))
+
+    def _relocate(self) -> dict[str, str]:
+        notes = self._files.reading.tree_notes
+        if not (notes and (checkout := notes.checkout)):
+            return {}
+        env, tree = self._context.env, str(notes.tree)
+        relocation.relocate(notes)
+        moved = relocation.moved_variables(env, tree, checkout)
+        return moved | editable.python_path({**env, **moved}, tree, checkout, self._context.cwd)
+
+
+def _names(text: str, layer: Layer) -> bool:
+    return bool(
+        re.search(rf"(?<![\w.-]){re.escape(layer.path.rpartition('/')[2])}(?![\w.-])", text)
+    )
