@@ -32,7 +32,7 @@ def notice(root):
         write_files(root / "checkout", files | (in_checkout or {}))
         places = {"root": str(tree), "cwd": str(tree / cwd), "origin": str(root / "checkout")}
         unused = dict.fromkeys(("agent_id", "label", "base", "head", "git_dir"), "")
-        plan = TreePlan(**places, **unused, env={}, python_env={})
+        plan = TreePlan(**places, **unused, env={})
         return dependency_notice(plan, {"HOME": str(root / "home"), "PATH": ""} | env)
 
     return look

@@ -18,7 +18,7 @@ async def enter(root, repo):
     await machine.require_sandbox()
 
     async def enter(job):
-        machine.env |= job.trees.env | job.env
+        machine.env |= job.trees.env
         return await machine.open(job.root, isolated_from=repo)
 
     yield enter
