@@ -122,11 +122,15 @@ def expose(git: Git, plan: TreePlan, layout: TreeLayout) -> None:
     `layout` may be a submodule's.
     """
     notes = TreeNotes(plan.root)
-    if not (layers := [each for each in notes.layers() if is_within(each.target, str(layout.tree))]):
+    if not (
+        layers := [each for each in notes.layers() if is_within(each.target, str(layout.tree))]
+    ):
         return
     paths = {f"{plan.root}/{path}" for path in written_work(notes)}
     if private_repo.has_staged(layout):
         with scratch_index(git, layout.tree, layout.tree / ".git/index") as theirs:
             folders = (f":(literal){layer.target}" for layer in layers)
-            paths.update(f"{layout.tree}/{p}" for p in theirs.items("ls-files", "-z", "--", *folders))
+            paths.update(
+                f"{layout.tree}/{p}" for p in theirs.items("ls-files", "-z", "--", *folders)
+            )
     copy_out(notes, (each for each in layers if any(is_within(p, each.target) for p in paths)))
