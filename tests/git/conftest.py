@@ -7,6 +7,7 @@ import pytest
 from subagent_protocol.records import Worktree
 from subagentd.git.manager import WorktreeManager
 from tests.support.repo import write_files
+from tests.workspace.fixtures import Machine
 
 
 class Job:
@@ -85,3 +86,18 @@ async def trees(root, repo):
     trees = Trees(root, repo)
     yield trees
     await trees.manager.close()
+
+
+@pytest.fixture
+async def enter(root, repo):
+    machine = Machine(root, repo)
+    await machine.require_sandbox()
+
+    async def enter(job):
+        machine.env |= job.trees.env
+        return await machine.open(job.root, isolated_from=repo)
+
+    yield enter
+    for workspace in machine.opened:
+        await workspace.close()
+    await machine.workspaces.close()

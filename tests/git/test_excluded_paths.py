@@ -6,25 +6,10 @@ import pytest
 
 from tests.git.support import branches, commit, files_on, refused
 from tests.support.repo import git, write_files
-from tests.workspace.fixtures import Machine, fails, sh, use
+from tests.workspace.fixtures import fails, sh, use
 from tests.workspace.fixtures import refused as tool_refused
 
 SETTINGS = (".claude/settings.json", ".mcp.json", "deep/.pi/agents/a.md")
-
-
-@pytest.fixture
-async def enter(root, repo):
-    machine = Machine(root, repo)
-    await machine.require_sandbox()
-
-    async def enter(job):
-        machine.env |= job.trees.env
-        return await machine.open(job.root, isolated_from=repo)
-
-    yield enter
-    for workspace in machine.opened:
-        await workspace.close()
-    await machine.workspaces.close()
 
 
 def ever_touched(repo, *revisions):

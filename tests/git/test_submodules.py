@@ -4,6 +4,7 @@ import pytest
 
 from tests.git.support import branches, commit, files_on, refused
 from tests.support.repo import git, make_repo, write_files
+from tests.workspace.fixtures import fails, sh
 
 LOCAL = ("-c", "protocol.file.allow=always")
 
@@ -107,6 +108,17 @@ async def test_protected_paths_stay_out_and_no_config_of_the_agents_is_obeyed(tr
     for revision in ("subagent/fix", "subagent/fix~"):
         link = git(repo, "rev-parse", f"{revision}:lib")
         assert files_on(repo / "lib", link) == [".gitattributes", ".gitmodules", "a", "b", "deep"]
+
+
+async def test_the_shell_commits_in_a_submodule_and_cannot_configure_it(trees, repo, enter):
+    job = await trees.start()
+    workspace = await enter(job)
+    await sh(workspace, "git -C lib/deep commit --allow-empty -m inside && git status")
+    for command in ("git config a.b c", "touch .git/hooks/pre-commit", "mv .git other"):
+        await fails(workspace, f"cd lib/deep && {command}")
+    await fails(workspace, "rm -r lib")
+    assert files_on(repo, (await job.save()).branch) == [".gitmodules", "README.md"]
+    assert "lib is no longer a submodule" in (await job.merge()).notes[0]
 
 
 async def test_files_in_an_uninitialised_submodule_get_a_branch_of_their_own(trees, repo):

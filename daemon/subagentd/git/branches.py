@@ -41,6 +41,8 @@ def remove_stale_locks(state: TreeState, before_ns: int) -> None:
         with contextlib.suppress(OSError):
             if lock.stat().st_mtime_ns < before_ns:
                 lock.unlink()
+    for inner in state.submodules.values():
+        remove_stale_locks(inner, before_ns)
 
 
 def tip_of(git: Git, branch: str | None) -> str | None:

@@ -116,7 +116,7 @@ def merge(state: TreeState, journal: MergeJournal, tip: str, squash: bool, messa
                 journal.roll_back(git, move)
                 journal.end()
         raise
-    return Merged(into, commit, how, submodule_merge.push_notes(git, state, head, commit))
+    return Merged(into, commit, how, submodule_merge.notes(git, state, head, commit))
 
 
 def finish_merge(state: TreeState, journal: MergeJournal) -> Move | None:

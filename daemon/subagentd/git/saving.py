@@ -32,6 +32,11 @@ def notes(current: Snapshot, above: str = "") -> list[str]:
             "initialised. They are on a further branch there, whose name ends in -uninitialised, "
             "and a merge does not take them."
         )
+    if link := current.refs.get(snapshot.DISPLACED_REF):
+        found.append(
+            f"The agent's HEAD had the submodule {above} at {link[:12]}, which conflicts with its "
+            "changes there. The branch has those changes, and not that commit."
+        )
     for path, inner in current.submodules.items():
         found += notes(inner.current, valid_text(f"{above}/{path}".lstrip("/")))
     return found

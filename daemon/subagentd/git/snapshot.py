@@ -10,7 +10,6 @@ from subagentd.git import (
     partial_clone,
     private_repo,
     sparse,
-    submodule_branches,
     submodule_merge,
     submodules,
 )
@@ -20,6 +19,7 @@ from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.tree_notes import TreeNotes
 
 STRAYS_REF = "refs/uninitialised"
+DISPLACED_REF = "refs/displaced"
 _PLACEHOLDER = ".subagent-placeholder"
 
 
@@ -103,19 +103,22 @@ def of_tree(
         differing = _differences(staging, layout, links, absent)
         changed = {path: how for path, how in differing.items() if path not in excluded}
         _stage(staging, changed, added)
-        moved = _moved_links({p: c for p, c in links.items() if p not in differing}, modules)
+        moved = _moved_links(
+            layout, {p: c for p, c in links.items() if p not in differing}, modules
+        )
         submodules.set_links(staging, {p: c for p, c in moved.items() if p not in excluded})
         tree = staging("write-tree", "--missing-ok") if changed or added or moved else None
         left_out = staging.items("ls-files", "-zo", "--directory", "--no-empty-directory")
         left_out += differing.keys() - changed
         left_out += (f"{path}/" for path in moved if path in excluded)
-        filled = [path for path in links if path not in modules and path not in excluded]
-        strays = _strays(staging, excluded, layout, filled, head)
+        bare = (path for path in links if path not in modules and path not in excluded)
+        filled = [f"{path}/" for path in bare if _has_files(layout.tree / path)]
+        refs |= _strays(staging, excluded, filled, head)
     for path, inner in modules.items():
         left_out += (f"{path}/{name}" for name in inner.current.left_out)
         broken += (f"{name} in {path}" for name in inner.current.broken)
     replaced = {old: new for old, new in cleaned.items() if old != new}
-    return Snapshot(tree, head, refs | strays, on, nested, broken, left_out, modules, replaced)
+    return Snapshot(tree, head, refs, on, nested + filled, broken, left_out, modules, replaced)
 
 
 def _fetch_commits(
@@ -172,7 +175,9 @@ def _of_submodules(
     return found
 
 
-def _moved_links(links: dict[str, str], modules: dict[str, SubmoduleSnapshot]) -> dict[str, str]:
+def _moved_links(
+    layout: TreeLayout, links: dict[str, str], modules: dict[str, SubmoduleSnapshot]
+) -> dict[str, str]:
     """Where the submodules' work puts the links of the agent's HEAD."""
     moved = {}
     for path in links.keys() & modules.keys():
@@ -182,10 +187,13 @@ def _moved_links(links: dict[str, str], modules: dict[str, SubmoduleSnapshot]) -
         if commit in (given, link):
             continue
         moved[path] = commit
-        is_foreign = link != given and module.git.commit_at(link)
-        if is_foreign and not submodule_branches.only_on(module.git, module.state.branches, [link]):
-            both = submodule_merge.combined(module, commit, link)[0]
-            moved[path] = current.refs["refs/merged"] = both or commit
+        reflog = private_repo.read_plain(layout.tree / path / ".git/logs/HEAD")
+        if link in (given, *current.replaced.values()) or link in reflog:
+            continue  # the submodule was there, and the agent has moved on
+        if both := submodule_merge.combined(module, commit, link)[0]:
+            moved[path] = current.refs["refs/merged"] = both
+        elif module.git.commit_at(link):
+            current.refs[DISPLACED_REF] = link
     return moved
 
 
@@ -199,18 +207,20 @@ def _is_agents_repository(state: TreeState, layout: TreeLayout, path: str) -> bo
 
 
 def _has_files(folder: Path) -> bool:
-    return submodules.is_plain_folder(folder) and any(name != ".git" for name in os.listdir(folder))
+    """Outside git folders."""
+    if not submodules.is_plain_folder(folder):
+        return False
+    entries = (entry for entry in folder.iterdir() if entry.name != ".git")
+    return any(each.is_symlink() or not each.is_dir() or _has_files(each) for each in entries)
 
 
 def _is_repository(folder: Path) -> bool:
     return submodules.is_plain_folder(folder) and os.path.isfile(folder / ".git/HEAD")
 
 
-def _strays(
-    staging: Git, excluded: ExcludedPaths, layout: TreeLayout, paths: list[str], head: str
-) -> dict[str, str]:
+def _strays(staging: Git, excluded: ExcludedPaths, folders: list[str], head: str) -> dict[str, str]:
     """A ref for the files in submodules that were empty, which have no repository to go to."""
-    if not (folders := [f"{path}/" for path in paths if _has_files(layout.tree / path)]):
+    if not folders:
         return {}
     staging("read-tree", "--reset", head)
     found, _ = _untracked_with_nested(staging, excluded, folders)

@@ -16,7 +16,7 @@ def unmerged(git: Git, state: TreeState) -> list[str]:
         f"{name} in {path}"
         for path, module, linked in _with_links(git, state, ())
         for name, tip in _tips(module).items()
-        if only_on(module.git, module.state.branches, [tip], linked)
+        if _only_on(module.git, module.state.branches, [tip], linked)
     ]
 
 
@@ -24,7 +24,7 @@ def delete(git: Git, state: TreeState) -> None:
     """Once the agent's branches in the superproject are gone. Linked commits keep a ref."""
     for _, module, linked in _with_links(git, state, ()):
         # Another agent's branch may go at any time.
-        exposed = linked.intersection(only_on(module.git, ["subagent[/-]*"], linked))
+        exposed = linked.intersection(_only_on(module.git, ["subagent[/-]*"], linked))
         newest = module.git("merge-base", "--independent", *exposed).split() if exposed else []
         orders = [f"update {_KEPT}/{commit} {commit}" for commit in newest]
         orders += (
@@ -35,7 +35,7 @@ def delete(git: Git, state: TreeState) -> None:
         module.git("update-ref", "--no-deref", "--stdin", stdin=joined(orders, "\n"))
 
 
-def only_on(
+def _only_on(
     git: Git, names: Iterable[str], tips: Collection[str], known: Iterable[str] = ()
 ) -> list[str]:
     """The commits that the tips reach, and that would be on no ref without these branches."""

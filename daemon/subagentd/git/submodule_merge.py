@@ -1,6 +1,7 @@
 """Merging commits that both moved a submodule, and moving the user's submodules along."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -115,12 +116,19 @@ def _refusal(problem: str, files: list[str], advice: str = "") -> RpcError:
     return RpcError(ErrorKind.conflict, message, files=[valid_text(path) for path in files[:1000]])
 
 
-def push_notes(git: Git, state: TreeState, old: str, new: str) -> list[str]:
-    return [
-        valid_text(
-            f"The submodule {change.path} is now at {change.new[:12]}, which none of its remotes "
-            "has. Push that commit before you push this merge."
-        )
+def notes(git: Git, state: TreeState, old: str, new: str) -> list[str]:
+    """What is left for the person to do after a merge."""
+    if not state.submodules:
+        return []
+    found = [
+        f"The submodule {change.path} is now at {change.new[:12]}, which none of its remotes has. "
+        "Push that commit before you push this merge."
         for its, change in submodules.inner_changes(git, state, old, new)
         if its("rev-list", "-1", change.new, "--not", "--remotes")
     ]
+    found += (
+        f"{path} is no longer a submodule. Its folder stays until you delete it."
+        for path in submodules.links(git, old).keys() - submodules.links(git, new).keys()
+        if os.path.lexists(f"{git.folder}/{path}/.git")
+    )
+    return list(map(valid_text, found))
