@@ -62,9 +62,9 @@ async def test_abandoning_only_logs_that_the_repository_has_gone(trees, repo, ca
     [
         ("invalidParams", {}, "missing"),
         ("invalidParams", {}, "HEAD~"),
-        ("git", {".gitattributes": "new filter=lfs"}, None),
+        ("git", {".gitattributes": "new filter=broken"}, None),
         # Found only in the snapshot's commit, since no changed file has the filter.
-        ("noIsolation", {".gitattributes": "old filter=lfs"}, None),
+        ("noIsolation", {".gitattributes": "old filter=broken"}, None),
     ],
 )
 async def test_a_refused_plan_leaves_nothing(trees, repo, kind, files, base):
@@ -72,6 +72,7 @@ async def test_a_refused_plan_leaves_nothing(trees, repo, kind, files, base):
     os.utime(repo / "old", (1, 1))
     git(repo, "add", "-A")
     git(repo, "commit", "-qm", "more")
+    git(repo, "config", "filter.broken.clean", "false")
     write_files(repo, {"new": "1", **files})
     before = contents(trees)
     await refused(kind, trees.plan(base=base, uncommitted=True))

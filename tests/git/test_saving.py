@@ -144,13 +144,6 @@ async def test_a_nested_repository_lands_as_files_and_keeps_its_history(trees, r
     assert git(repo, "rev-parse", "subagent/fix-lib-main") == inner
 
 
-async def test_a_new_file_that_needs_a_filter_is_not_committed_without_it(trees, repo):
-    commit(repo, {".gitattributes": "*.key filter=crypt\n"})
-    git(repo, "config", "filter.crypt.clean", "rev")
-    record = await (await trees.start()).save({"a.key": "secret"})
-    assert "'crypt'" in record.error and record.path and branches(repo) == ["main"]
-
-
 async def test_sweeping_saves_a_forgotten_tree_and_leaves_the_others(trees, repo):
     forgotten, running = await trees.start("forgotten"), await trees.start("running")
     write_files(forgotten.root, {"a": "1"})

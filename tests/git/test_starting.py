@@ -24,12 +24,6 @@ async def test_a_bad_base_is_refused(trees, base):
     assert "The base" in (await refused("invalidParams", trees.plan(base=base))).message
 
 
-async def test_lfs_is_refused_by_name(trees, repo):
-    commit(repo, {".gitattributes": "*.bin filter=lfs\n", "big.bin": "1"})
-    message = (await refused("noIsolation", trees.plan())).message
-    assert "Git LFS" in message and "big.bin" in message
-
-
 async def test_from_a_subfolder_of_a_linked_worktree_the_agent_gets_that_subfolder(trees, root):
     git(trees.repo, "worktree", "add", "-q", str(root / "linked"))
     head = commit(root / "linked", {"src/a": "1"})

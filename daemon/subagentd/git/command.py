@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -55,12 +56,24 @@ _NOT_FETCHED = re.compile(r"(?s).*could not fetch (\w+) from promisor remote")
 _FETCH_ADVICE = r"this partial clone lacks an object. To fetch it, run `git cat-file -t \1`"
 _DEFAULT_IDENTITY = {"user.name": "subagentd", "user.email": "subagentd@localhost"}
 _SKIPPED_PATH = re.compile("^(warning: could not open directory|Ignoring path) ", re.M)
+# These repeat a filter's command line, sandbox and all. Other lines name the filter and the file.
+_FILTER_COMMAND = re.compile(r"^error: .*(external filter|for subprocess) '.*\n?", re.M)
 
 Input = bytes | IO[bytes] | None
 
 
 class GitError(Exception):
     """Git's own words, or ours on why it was not run."""
+
+
+@dataclass(frozen=True)
+class Filtering:
+    """Whose filters a `Git` runs."""
+
+    checkout: str
+    git_dir: str
+    plain_in_history: set[str] = field(default_factory=set)
+    """The paths for whose sake an agent's commits were not taken."""
 
 
 def listed(paths: Iterable[str], limit: int = 10) -> str:
@@ -92,11 +105,14 @@ class Git:
         self.identity = {key: self.config.get(key) or v for key, v in _DEFAULT_IDENTITY.items()}
         if "EMAIL" in env and not self.config.get("user.email"):
             self.identity["user.email"] = env["EMAIL"]
-        self.filters = {"lfs"}
+        self.drivers: dict[str, dict[str, str]] = {}
+        """Each filter's commands. None is run until `with_filters` says how."""
+        self.filtering: Filtering | None = None
         self._overrides = _OVERRIDES | self.identity
         for key in self.config:
             if found := re.fullmatch(r"filter\.(.+)\.(clean|smudge|process)", key):
-                self.filters.add(found[1])
+                if command := self.config[key]:
+                    self.drivers.setdefault(found[1], {})[found[2]] = command
                 self._overrides |= {key: "", f"filter.{found[1]}.required": "false"}
             elif re.fullmatch(r"merge\..+\.driver", key):
                 # A conflict: merging such a file as text could be wrong without a sign.
@@ -126,6 +142,15 @@ class Git:
         other = self.using(GIT_WORK_TREE=tree, GIT_INDEX_FILE=index)
         other.folder, other._overrides = tree, self._overrides | _FOR_OUR_INDEX
         return other
+
+    def with_filters(self, filtering: Filtering, settings: Mapping[str, str]) -> Self:
+        other = copy.copy(self)
+        other.filtering, other._overrides = filtering, self._overrides | dict(settings)
+        return other
+
+    @property
+    def environment(self) -> Mapping[str, str]:
+        return self._env
 
     @property
     def objects(self) -> str | None:
@@ -166,9 +191,8 @@ class Git:
         if status not in allowed or _SKIPPED_PATH.search(errors):
             if found := _NOT_FETCHED.match(errors):
                 errors = found.expand(_FETCH_ADVICE)
-            raise GitError(
-                f"git {args[0]}: {valid_text(errors.strip()[-2000:])}"
-            ) from shortage_named_in(errors)
+            said = _FILTER_COMMAND.sub("", errors).strip()[-2000:]
+            raise GitError(f"git {args[0]}: {valid_text(said)}") from shortage_named_in(errors)
         return status, os.fsdecode(out)
 
     @contextlib.contextmanager
@@ -216,19 +240,6 @@ class Git:
         status, out = self.attempt("merge-tree", *options, ours, theirs)
         tree, *files = out.split("\0")
         return tree, [path for path in files if path] if status else None
-
-    def refuse_filtered(self, paths: list[str], *options: str) -> None:
-        """We run no filter, so we must not store or check out a file that needs one."""
-        if not paths:
-            return
-        answer = self("check-attr", *options, "-z", "--stdin", "filter", stdin=joined(paths))
-        if not any(f"\0filter\0{name}\0" in answer for name in self.filters):
-            return  # without splitting it, which for a large tree would hold the GIL for long
-        found = answer.split("\0")[:-1]
-        for name in sorted(self.filters.intersection(found[2::3])):
-            what = "Git LFS" if name == "lfs" else f"the git filter {valid_text(name)!r}"
-            files = (path for path, its in zip(found[::3], found[2::3], strict=True) if its == name)
-            raise GitError(f"worktrees do not support {what}, which is set for {listed(files)}")
 
     def _execute(self, args: tuple[str, ...], **options: Any) -> Any:
         try:

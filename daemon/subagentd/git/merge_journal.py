@@ -2,13 +2,13 @@
 
 import contextlib
 import os
-import tempfile
 from pathlib import Path
 
 import msgspec
 
 from subagentd.git import processes
-from subagentd.git.command import Git, GitError, joined, scratch_index
+from subagentd.git.command import Git, GitError, joined
+from subagentd.git.filters.reading import index_of, write_out
 from subagentd.git.visits import changed_at
 from subagentd.util.files import write_atomically
 
@@ -81,13 +81,9 @@ def _remove_locks(git: Git, move: Move, began: int) -> bool:
 
 def _written(git: Git, move: Move, paths: list[str], began: int) -> list[str]:
     """Those that git may have deleted, written, or begun to write."""
-    with (
-        tempfile.TemporaryDirectory(prefix="subagent-") as folder,
-        scratch_index(git, git.folder, None) as staging,
-    ):
-        staging("read-tree", move.commit)
+    with index_of(git, move.commit) as staging:
         new = set(staging.items("ls-files", "-z")).intersection(paths)
-        staging("checkout-index", f"--prefix={folder}/", "-z", "--stdin", stdin=joined(new))
+        folder = write_out(staging, new)
 
         def is_gits(path: str) -> bool:
             file = Path(git.folder, path)

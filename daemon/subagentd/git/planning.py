@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagentd.git import partial_clone, snapshot, sparse, submodule_checkout, submodules
 from subagentd.git.branches import valid_name
-from subagentd.git.command import Git, GitError, scratch_index
-from subagentd.git.excluded_paths import fingerprint
+from subagentd.git.command import Git, GitError
+from subagentd.git.filters import drivers, usage
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeState, TreeStore
 
@@ -55,10 +55,9 @@ def make_plan(
     git_env = git_variables(env)
     outer_id = store.agent_at(cwd)
     outer = store.read(outer_id) if outer_id else None
-    source = _agents_tree(store, outer) if outer else _users_checkout(cwd, git_env)
+    source = _agents_tree(store, outer) if outer else _users_checkout(store, cwd, env)
     git = source.git
     head = commit = _resolve(source, base)
-    notes = []
     if include_uncommitted:
         if head != source.head:
             message = (
@@ -68,11 +67,6 @@ def make_plan(
         tree = source.tree or snapshot.of_checkout(git)
         if tree != git.tree_of(head):
             commit = git.commit(tree, [head], _SNAPSHOT_MESSAGE)
-    if not include_uncommitted and head == source.head and _is_dirty(source, head):
-        notes.append(
-            f"The worktree starts from HEAD ({head[:12]}), without the uncommitted changes in "
-            f"{source.top}. To include them, use --include-uncommitted (includeUncommitted)."
-        )
     root = store.layout(agent_id).tree
     plan = TreePlan(
         agent_id=agent_id,
@@ -84,11 +78,17 @@ def make_plan(
         origin=source.origin,
         git_dir=source.git_dir,
         env=git_env,
+        filter_env=outer.plan.filter_env if outer else drivers.variables(env),
         one_path=_can_take_path(source.origin, root, env),
         base_is_users=outer is None and commit == head,
         sparse=outer.plan.sparse if outer else sparse.patterns_of(git),
     )
-    _refuse_unsupported(source, plan, known_supported)
+    notes = _refuse_unsupported(source, plan)
+    if not include_uncommitted and head == source.head and _is_dirty(source, head):
+        notes.append(
+            f"The worktree starts from HEAD ({head[:12]}), without the uncommitted changes in "
+            f"{source.top}. To include them, use --include-uncommitted (includeUncommitted)."
+        )
     if _has_submodules(source, commit, known_supported):
         plan = replace(plan, has_submodules=True)
         checkout = Git(source.origin, git_env) if outer else git
@@ -103,8 +103,8 @@ def _can_take_path(checkout: str, tree: Path, env: Mapping[str, str]) -> bool:
     return not any(Path(path).resolve().is_relative_to(checkout) for path in needed)
 
 
-def _users_checkout(cwd: str, env: dict[str, str]) -> _Source:
-    git = Git(cwd, env)
+def _users_checkout(store: TreeStore, cwd: str, env: Mapping[str, str]) -> _Source:
+    git = Git(cwd, git_variables(env))
     try:
         places = ("--path-format=absolute", "--show-toplevel", "--git-common-dir")
         # Without a commit, the status is 1 and the last line is missing.
@@ -116,12 +116,14 @@ def _users_checkout(cwd: str, env: dict[str, str]) -> _Source:
     if not Path(cwd).is_relative_to(top):
         raise RpcError(ErrorKind.noIsolation, f"{cwd} is outside its git working tree, {top}.")
     git.folder = top
+    for_filters = git_variables(env) | drivers.variables(env)
+    git = drivers.with_filters(git, top, git_dir, store.folder, for_filters)
     return _Source(git, top, top, git_dir, found[2] or None)
 
 
 def _agents_tree(store: TreeStore, state: TreeState) -> _Source:
     plan = state.plan
-    git = Git.of_repository(plan.git_dir, plan.env)
+    git = drivers.for_tree(Git.of_repository(plan.git_dir, plan.env), plan)
     current = snapshot.of_tree(git, state, store.layout(plan.agent_id))
     tree = current.tree or git.tree_of(current.head)
     return _Source(git, plan.root, plan.origin, plan.git_dir, current.head, tree)
@@ -162,20 +164,11 @@ def _has_submodules(source: _Source, commit: str, known_supported: deque[object]
     return bool(links)
 
 
-def _refuse_unsupported(source: _Source, plan: TreePlan, known_supported: deque[object]) -> None:
-    """`known_supported` remembers what passed, for this is a third of the cost of a reused tree."""
-    attributes = fingerprint(Path(source.git_dir, "info/attributes"))
-    subject = source.git_dir, plan.base, plan.sparse, source.git.filters, attributes
-    if subject in known_supported.copy():  # other threads add to it
-        return
+def _refuse_unsupported(source: _Source, plan: TreePlan) -> list[str]:
+    """Returns notes."""
     try:
         partial_clone.require_objects(source.git, plan, source.origin)
-        with scratch_index(source.git, source.top, None) as git:
-            git("read-tree", plan.base)
-            outside = sparse.mark_outside(git, plan)
-            paths = [path for path in git.items("ls-files", "-z") if path not in outside]
-            git.refuse_filtered(paths, "--cached")
+        return usage.check_base(source.git, plan.base, plan.filter_env)
     except GitError as error:
         message = f"Cannot isolate an agent in {source.origin}: {error}. Run it without a worktree."
         raise RpcError(ErrorKind.noIsolation, message) from None
-    known_supported.append(subject)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from subagentd.git import partial_clone, sparse
 from subagentd.git.command import Git, GitError, joined, scratch_objects
+from subagentd.git.filters import drivers, encryption, lfs
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout
 from subagentd.policy.tree_notes import by_alias
@@ -44,7 +45,7 @@ def create(git: Git, plan: TreePlan, layout: TreeLayout, start: str) -> None:
         "HEAD": f"ref: {own}\n",
         own: f"{start}\n",
         "objects/info/alternates": f"{by_alias(plan.root, plan.origin, plan.git_dir)}/objects\n",
-        "config": _config(git, plan),
+        "config": _config(git, plan) + drivers.config_for_agent(git, plan),
         # These redirect git. They exist so that the sandbox can mount them read-only.
         "commondir": ".\n",
         "config.worktree": "",
@@ -143,7 +144,8 @@ def only_in(git: Git, tips: Iterable[str], known: Iterable[str], *options: str) 
 def fetch(git: Git, folder: Path, tips: Collection[str], start: str, scratch: Path) -> set[str]:
     """Copy what the tips need into the real repository, which checks each object.
 
-    Returns the tips that cannot be copied, because objects that they borrowed are gone.
+    Returns the tips that cannot be copied, because objects that they borrowed are gone, or
+    because they hold plain text that must be encrypted.
     """
     if not tips:
         return set()
@@ -161,6 +163,12 @@ def fetch(git: Git, folder: Path, tips: Collection[str], start: str, scratch: Pa
                 if not _MISSING_OBJECT.search(str(error)):
                     raise
                 broken.add(tip)
+    if plain := encryption.plain_blobs(both, folder.parent, objects, start):
+        listing = ("--objects", "--no-object-names")
+        needs = {tip: only_in(both, [tip], [start], *listing) for tip in {*tips} - broken}
+        broken.update(tip for tip, its in needs.items() if not plain.isdisjoint(its))
+        objects = {oid for tip in needs.keys() - broken for oid in needs[tip]}
+    lfs.collect(both, folder, objects)
     if objects:
         with scratch_objects(both, scratch) as packer:
             name = packer(

@@ -12,6 +12,7 @@ from subagent_protocol.records import Diffstat
 from subagent_protocol.worktrees import Diff, Merged
 from subagentd.git import branches, partial_clone, submodule_branches, submodule_merge, submodules
 from subagentd.git.command import Git, GitError, joined, listed
+from subagentd.git.filters import drivers, usage
 from subagentd.git.merge_journal import MergeJournal, Move
 from subagentd.git.tree_state import TreeState
 from subagentd.util.unicode import valid_text
@@ -78,7 +79,7 @@ def _preview(state: TreeState, tip: str, objects: str | None) -> tuple[str, str]
 def merge(state: TreeState, journal: MergeJournal, tip: str, squash: bool, message: str) -> Merged:
     """The merge is worked out apart from the user's files, which then only move forward."""
     plan = state.plan
-    git = Git(plan.origin, plan.env)
+    git = drivers.for_tree(Git(plan.origin, plan.env), plan)
     into, head = _target(git)
     if git.is_ancestor(tip, head):
         return Merged(into, head, "alreadyMerged")
@@ -123,7 +124,7 @@ def finish_merge(state: TreeState, journal: MergeJournal) -> Move | None:
     """Carry out a merge that was cut off halfway, or else take it back. Returns it if it stands."""
     if not (move := journal.unfinished()):
         return None
-    git = Git(state.plan.origin, state.plan.env)
+    git = drivers.for_tree(Git(state.plan.origin, state.plan.env), state.plan)
     submodule_merge.move_back(git, state, move.head, move.commit)
     if journal.roll_back(git, move):
         try:
@@ -170,7 +171,7 @@ def _is_contained_in(git: Git, commit: str, head: str) -> bool:
 
 def _move_checkout(git: Git, journal: MergeJournal, move: Move) -> None:
     changing = git.items("diff-tree", "-r", "-z", "--name-only", move.head, move.commit)
-    git.refuse_filtered(changing)
+    usage.try_checkout(git, move.commit, changing)
     status = git.items(
         "status", "--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules"
     )

@@ -15,6 +15,7 @@ from subagentd.git import (
 )
 from subagentd.git.command import Git, joined, scratch_index
 from subagentd.git.excluded_paths import ExcludedPaths, cleaned_history, cleaned_tree
+from subagentd.git.filters import encryption
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.tree_notes import TreeNotes
 
@@ -102,7 +103,7 @@ def of_tree(
         added = [path for path in added if not path.startswith(tuple(f"{p}/" for p in links))]
         differing = _differences(staging, layout, links, absent)
         changed = {path: how for path, how in differing.items() if path not in excluded}
-        _stage(staging, changed, added)
+        _stage(staging, changed, added, dict.fromkeys((state.start, head)))
         moved = _moved_links(
             layout, {p: c for p, c in links.items() if p not in differing}, modules
         )
@@ -226,7 +227,7 @@ def _strays(staging: Git, excluded: ExcludedPaths, folders: list[str], head: str
     found, _ = _untracked_with_nested(staging, excluded, folders)
     if not (added := [path for path in found if path.startswith(tuple(folders))]):
         return {}
-    _stage(staging, {p: "D" for p in modified(staging) if p.endswith(_PLACEHOLDER)}, added)
+    _stage(staging, {p: "D" for p in modified(staging) if p.endswith(_PLACEHOLDER)}, added, [head])
     tree, message = staging("write-tree", "--missing-ok"), "Files in uninitialised submodules"
     return {STRAYS_REF: staging.repeatable_commit(tree, [head], message)}
 
@@ -294,10 +295,12 @@ def _untracked_with_nested(
         git("update-index", "-z", "--index-info", stdin=joined(entries))
 
 
-def _stage(git: Git, changed: dict[str, str], added: list[str]) -> None:
+def _stage(
+    git: Git, changed: dict[str, str], added: list[str], bases: Collection[str] = ()
+) -> None:
     if gone := [path for path, how in changed.items() if how == "D"]:
         git("update-index", "-z", "--force-remove", "--stdin", stdin=joined(gone))
     if present := [path for path, how in changed.items() if how != "D"] + added:
-        git.refuse_filtered(present)
+        present = encryption.safe_to_stage(git, present, bases)
         options = ("--add", "--remove", "--replace")
         git("update-index", "-z", *options, "--stdin", stdin=joined(present))

@@ -9,8 +9,10 @@ from msgspec.structs import replace
 
 from subagentd.git import partial_clone, private_repo, sparse, submodules
 from subagentd.git.command import Git, GitError, listed
+from subagentd.git.filters import drivers, usage
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState
+from subagentd.policy.committing import git_folders
 from subagentd.policy.tree_notes import TreeNotes, by_alias
 
 
@@ -26,12 +28,15 @@ class _Unavailable(Exception):
     """Why a submodule stays an empty folder."""
 
 
-def checkout_at(folder: str, env: dict[str, str]) -> Git | None:
+def checkout_at(folder: str, plan: TreePlan) -> Git | None:
     """The user's checkout of a submodule, if there is one."""
     if not submodules.is_plain_folder(Path(folder)) or not os.path.exists(f"{folder}/.git"):
         return None
     # Named, or git would take a broken one for a folder of the superproject.
-    return Git(folder, env | {"GIT_DIR": f"{folder}/.git", "GIT_WORK_TREE": folder})
+    git = Git(folder, plan.env | {"GIT_DIR": f"{folder}/.git", "GIT_WORK_TREE": folder})
+    return drivers.for_tree(
+        git, replace(plan, git_dir=(git_folders(folder) or [f"{folder}/.git"])[-1])
+    )
 
 
 def registered(checkout: Git, commit: str) -> dict[str, str]:
@@ -66,7 +71,7 @@ def _sources(checkout: Git, plan: TreePlan, commit: str) -> dict[str, _Source | 
 
 def _source(folder: str, name: str | None, outer: TreePlan, commit: str) -> _Source:
     try:
-        if not name or not (checkout := checkout_at(folder, outer.env)):
+        if not name or not (checkout := checkout_at(folder, outer)):
             raise _Unavailable(
                 "not initialised in your checkout; run `git submodule update --init --recursive`"
             )
@@ -86,10 +91,14 @@ def notes(checkout: Git, plan: TreePlan, *, mention_edits: bool) -> list[str]:
     """On what the tree will not have."""
     empty: dict[str, list[str]] = {}
     edited = []
+    on_filters: list[str] = []
     for path, source in _walk(checkout, plan, ""):
         if isinstance(source, _Unavailable):
             empty.setdefault(str(source), []).append(path)
-        elif mention_edits and (
+            continue
+        found = usage.check_base(source.checkout, source.plan.base, plan.filter_env)
+        on_filters += (f"In {listed([path])}: {note}" for note in found)
+        if mention_edits and (
             source.checkout.commit_at("HEAD") != source.plan.base
             or source.checkout("status", "--porcelain", "-unormal", "--ignore-submodules=all")
         ):
@@ -103,7 +112,7 @@ def notes(checkout: Git, plan: TreePlan, *, mention_edits: bool) -> list[str]:
             f"The worktree does not have your changes inside these submodules: {listed(edited)}. "
             "--include-uncommitted takes the commit that a submodule is at, but no edits in it."
         )
-    return found
+    return found + on_filters
 
 
 def _walk(
@@ -138,7 +147,7 @@ def _fill(checkout: Git, state: TreeState, layout: TreeLayout) -> None:
             inner.branch, inner.branches = before.branch, before.branches
             inner.submodules = before.submodules
         state.submodules[key] = inner
-        git = Git.of_repository(plan.git_dir, plan.env)
+        git = drivers.for_tree(Git.of_repository(plan.git_dir, plan.env), plan)
         inner_layout.folder.mkdir()
         sparse.prepare_index(git, plan, inner_layout, start)
         git.on(str(inner_layout.tree), str(inner_layout.index))("read-tree", "--reset", "-u", start)

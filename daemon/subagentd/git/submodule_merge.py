@@ -8,6 +8,7 @@ from typing import NamedTuple
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagentd.git import submodules
 from subagentd.git.command import Git, GitError, listed
+from subagentd.git.filters import usage
 from subagentd.git.submodule_checkout import checkout_at, registered
 from subagentd.git.submodules import Submodule
 from subagentd.git.tree_state import TreeState
@@ -59,7 +60,7 @@ def _moves(git: Git, state: TreeState, old: str, new: str, above: str = "") -> I
     changes = submodules.moved_links(git, old, new) if state.plan.has_submodules else []
     names = registered(git, old) if changes else {}
     for path, before, after in changes:
-        if path in names and (checkout := checkout_at(f"{git.folder}/{path}", state.plan.env)):
+        if path in names and (checkout := checkout_at(f"{git.folder}/{path}", state.plan)):
             yield _Move(above + path, checkout, before, after)
             if checkout.commit_at(before) and checkout.commit_at(after):
                 yield from _moves(checkout, state, before, after, f"{above}{path}/")
@@ -103,7 +104,7 @@ def _refuse_if_in_use(move: _Move) -> None:
     if not checkout.commit_at(new):
         raise _refusal(f"The submodule {path} lacks the commit {new[:12]}", [path])
     changing = checkout.items("diff-tree", "-r", "-z", "--name-only", old, new)
-    checkout.refuse_filtered(changing)
+    usage.try_checkout(checkout, new, changing)
     form = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules")
     if edited := {entry[3:] for entry in checkout.items("status", *form)}.intersection(changing):
         files = sorted(f"{path}/{name}" for name in edited)

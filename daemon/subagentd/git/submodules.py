@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from subagentd.git.command import Git, borrowing_objects, joined, scratch_index
+from subagentd.git.filters import drivers
 from subagentd.git.tree_state import TreeLayout, TreeState, TreeStore
 
 LINK_MODE = "160000"
@@ -33,7 +34,9 @@ def of(git: Git, state: TreeState) -> dict[str, Submodule]:
     found = {}
     for key, inner in state.submodules.items():
         if os.path.isdir(inner.plan.git_dir):
-            its = Git.of_repository(inner.plan.git_dir, inner.plan.env)
+            its = drivers.for_tree(
+                Git.of_repository(inner.plan.git_dir, inner.plan.env), inner.plan
+            )
             if git.objects:
                 its = borrowing_objects(its, f"{git.objects}/module-{_name_for(key)}")
             found[os.fsdecode(key)] = Submodule(os.fsdecode(key), its, inner)

@@ -27,6 +27,8 @@ class TreePlan(Value, frozen=True, kw_only=True, omit_defaults=True):
     """The real repository's common git folder, whose objects the tree borrows."""
     env: dict[str, str]
     """The few variables by which git finds the user's configuration."""
+    filter_env: dict[str, str] = {}
+    """Those by which a git filter finds its program."""
     base_is_users: bool = False
     """The base is a commit of the user's, so it is pinned only while nothing else leads to it."""
     has_submodules: bool = False

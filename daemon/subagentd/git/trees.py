@@ -24,6 +24,7 @@ from subagentd.git import (
 )
 from subagentd.git.command import Git, GitError, listed, scratch_objects
 from subagentd.git.excluded_paths import ExcludedPaths
+from subagentd.git.filters import drivers, encryption, usage
 from subagentd.git.merge_journal import MergeJournal
 from subagentd.git.reuse_pool import ReusePool, move_unchanged_files, write_stamp
 from subagentd.git.snapshot import Snapshot
@@ -63,7 +64,7 @@ class Tree:
         self.visits = Visits(self.layout)
         if not os.path.isdir(plan.git_dir):
             raise RepositoryGone(plan, plan.git_dir, known.branch)
-        self.git = Git.of_repository(plan.git_dir, plan.env)
+        self.git = drivers.for_tree(Git.of_repository(plan.git_dir, plan.env), plan)
         self.state = store.read(plan.agent_id) or TreeState(
             plan=plan,
             start=branches.tip_of(self.git, known.branch) or plan.base,
@@ -182,10 +183,11 @@ class Tree:
         if self.state.setup == "started":  # and cut short; its output is no work
             self.mark_ready_without_setup(was_begun=True)
         self.visits.note_save()
+        start = self.state.start
         current = saving.save(self.git, self._store, self.state, message)
         if current.broken:  # the files that were just stored may be all that its history lacked
             current = saving.save(self.git, self._store, self.state, message)
-        notes = saving.notes(current)
+        notes = saving.notes(current) + usage.notes_on_changes(self.git, start, self.state.start)
         if dropped := self._dropped(current):
             notes.append(
                 "These ignored or withheld paths are not on the branch, and go when the worktree "
@@ -193,10 +195,13 @@ class Tree:
             )
         if current.broken:
             self.visits.share()
+            fault = encryption.fault_of_history(self.git) or (
+                "needs objects that are no longer in the repository, as after `git gc --prune=now`"
+            )
             notes.append(
-                f"The history of {listed(current.broken)} in the worktree needs objects that are "
-                "no longer in the repository, as after `git gc --prune=now`. The files were saved "
-                f"without it, and the rest stays in {self.plan.root} until `subagent rm --force`."
+                f"The history of {listed(current.broken)} in the worktree {fault}. The files were "
+                f"saved without it, and the rest stays in {self.plan.root} until "
+                "`subagent rm --force`."
             )
         return notes
 

@@ -5,7 +5,7 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +35,7 @@ class ConfigFile(NamedTuple):
     has_credentials: bool
 
     def copy_in(self, folder: str) -> str:
-        return save_copy(os.fsencode("".join(_format(*each) for each in self.settings)), folder)
+        return save_copy(os.fsencode(as_text(self.settings)), folder)
 
 
 class UserConfig:
@@ -96,12 +96,16 @@ def file_version(path: str) -> tuple[int, int, int] | None:
 @functools.lru_cache(maxsize=_MAX_FILES)
 def _read(git: str, path: str, _version: object) -> ConfigFile:
     settings = settings_in(git, path)
-    public = [
-        (key, value)
-        for key, value in settings
-        if not _SECRET_NAME.search(key) and not _SECRET_TEXT.search(f"{key} {value}")
-    ]
+    public = [each for each in settings if not holds_credential(*each)]
     return ConfigFile(public, len(public) < len(settings))
+
+
+def holds_credential(key: str, value: str | None) -> bool:
+    return bool(_SECRET_NAME.search(key) or _SECRET_TEXT.search(f"{key} {value}"))
+
+
+def as_text(settings: Iterable[_Setting]) -> str:
+    return "".join(_format(*each) for each in settings)
 
 
 def _format(key: str, value: str | None) -> str:

@@ -9,7 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from subagent_protocol.places import Places
-from subagentd.policy import committing, git_config, protected, tool_settings, toolchains
+from subagentd.policy import (
+    committing,
+    git_config,
+    protected,
+    read_only_lfs,
+    tool_settings,
+    toolchains,
+)
 from subagentd.policy import known_places as known
 from subagentd.policy.access import Access, Denied, PrivatePath
 from subagentd.policy.homes import Homes
@@ -115,6 +122,9 @@ class PathPolicy:
             self.rules.grants[self.alias] = READ
         self._show_git_config(homes)
         self.replaces_git_config = bool(self.stand_ins)
+        self.git_variables = read_only_lfs.variables(
+            context.isolated_from or self.root, context.env
+        )
         self._cover_settings(installed.settings, workspace)
         needed = [*readable, *named, *programs, *self.homes, self.scratch]
         # The entries of the real /tmp that show through the private one.

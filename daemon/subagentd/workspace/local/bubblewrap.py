@@ -87,6 +87,17 @@ class Bubblewrap:
         async with self._overlays.mounted(tree, layers) as mounted:
             yield mounted.folder
 
+    def prefix(self, policy: PathPolicy) -> tuple[list[str], dict[str, str]]:
+        """Blocks. The words and variables that confine one command offline, with no launcher."""
+        mounts = Mounts(policy, overlays=False, mask_sockets=True).plan(stages=False)
+        sealing = [word for path in mounts.read_only for word in ("--remount-ro", path)]
+        isolation = ("--unshare-user", "--unshare-net", *_ISOLATION)
+        words = [self._program, *isolation, *mounts.arguments, *sealing]
+        while policy.scratch in words:  # nothing that it writes outlasts it
+            at = words.index(policy.scratch)
+            words[at - 1 : at + 1] = ["--tmpfs"]
+        return words, {"TMPDIR": "/tmp"}
+
     async def fall_back(self) -> bool:
         had_not, self.limitation = not self.limitation, _SELF_CONTAINED
         await self.close()

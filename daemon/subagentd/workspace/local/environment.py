@@ -31,6 +31,8 @@ def command_environment(
         moved["XDG_RUNTIME_DIR"] = temporary
     if in_sandbox and "XDG_CACHE_HOME" in env:
         moved["XDG_CACHE_HOME"] = f"{policy.home}/.cache"
+    if in_sandbox:
+        moved |= policy.git_variables
     return {**env, **_NON_INTERACTIVE, **moved, "TMPDIR": temporary}
 
 

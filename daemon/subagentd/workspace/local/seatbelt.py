@@ -45,10 +45,7 @@ class Seatbelt:
         return f"{self._program} is not a program's full path. Set SUBAGENTD_SANDBOX_EXEC to one."
 
     def prepare(self, policy: PathPolicy, *, network: bool) -> Opener:
-        env = {name: f"{policy.scratch}/{folder}" for name, folder in _CACHES.items()}
-        if git_config := _public_git_config(policy):
-            env["GIT_CONFIG_GLOBAL"] = git_config
-            policy.rules.grants[git_config] = READ
+        env = _variables(policy)
         profile = make_profile(policy, network=network)
         sandbox = SeatbeltSandbox(self._program, profile, env, self._reaper)
         # The rules name where links led when they were made.
@@ -61,6 +58,12 @@ class Seatbelt:
 
     def overlaid(self, tree: str, layers: list[Layer]) -> NoReturn:
         raise SandboxError("there are no overlays here")
+
+    def prefix(self, policy: PathPolicy) -> tuple[list[str], dict[str, str]]:
+        """Blocks. The words and variables that confine one command offline."""
+        os.makedirs(policy.scratch, 0o700, exist_ok=True)
+        env = _variables(policy) | {"TMPDIR": policy.scratch}
+        return _words(self._program, make_profile(policy, network=False)), env
 
     async def fall_back(self) -> bool:
         return False
@@ -91,8 +94,7 @@ class SeatbeltSandbox:
         return not self._jobs
 
     async def start(self, command: Command, output: int, job: Job) -> Process:
-        defined = [f"-D{name}={path}" for name, path in self._profile.parameters.items()]
-        argv = [self._program, "-p", self._profile.text, *defined, "--", *command.argv]
+        argv = [*_words(self._program, self._profile), *command.argv]
         confined = command._replace(argv=argv, env={**command.env, **self._env})
         process = await self._reaper.start(confined, output, job)
         self._jobs.append(job)
@@ -111,6 +113,20 @@ class SeatbeltSandbox:
             for job in jobs:
                 if sessions := job.sessions():
                     await ProcessTree(job.mark, sessions).kill()
+
+
+def _words(program: str, profile: Profile) -> list[str]:
+    defined = [f"-D{name}={path}" for name, path in profile.parameters.items()]
+    return [program, "-p", profile.text, *defined, "--"]
+
+
+def _variables(policy: PathPolicy) -> dict[str, str]:
+    """Blocks. Call it before the profile is made, for it adds a rule."""
+    env = {name: f"{policy.scratch}/{folder}" for name, folder in _CACHES.items()}
+    if git_config := _public_git_config(policy):
+        env["GIT_CONFIG_GLOBAL"] = git_config
+        policy.rules.grants[git_config] = READ
+    return env
 
 
 def _public_git_config(policy: PathPolicy) -> str | None:

@@ -1,0 +1,1 @@
+"""Git LFS, and the clean and smudge filters that the user configured. All of it blocks."""
