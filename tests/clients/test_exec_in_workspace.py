@@ -23,7 +23,9 @@ async def test_it_runs_confined_in_an_ended_agents_tree_with_its_dependencies(cl
     script = steps(call("write", path="made", content="work\n"))
     record = await rpc.run(script, isolation="worktree")
     assert not record["worktree"]["path"]
-    command = f"cat made node_modules/x; echo mine > by-hand; touch {repo}/out 2>/dev/null; exit 7"
+    command = (
+        "cat made node_modules/x; echo mine > by-hand; touch $SUBAGENTD_CHECKOUT/out 2>&-; exit 7"
+    )
     for _ in range(2):
         done = await cli("exec", record["id"], "--", "sh", "-c", command)
         assert done == (7, "work\ndependency\n", "")

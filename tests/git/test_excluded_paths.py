@@ -142,5 +142,5 @@ sys.meta_path.append(Finder)"""
     python, code = repo / ".venv/bin/python", "-c 'import plain, relative, hooked, installed'"
     command = f"PYTHONPATH=. {python} {code}; {python} -I {code}"
     assert await sh(workspace, command) == "tree\n" * 6
-    await fails(workspace, f"echo >{site}/a.pth")
+    await sh(workspace, f"echo >{site}/a.pth")
     assert (site / "a.pth").read_bytes() == lines.encode()

@@ -7,7 +7,7 @@ import pytest
 from subagentd.git.ignored_files import SMALL_ENTRIES
 from subagentd.policy.tree_notes import TreeNotes
 from tests.git.support import commit, files_on, install
-from tests.support.repo import git, write_files
+from tests.support.repo import git, make_repo, write_files
 
 KEY = "sk-" + "a1B2" * 8
 GIVEN = [
@@ -116,3 +116,15 @@ async def test_a_home_that_is_a_repository_gives_nothing(trees, repo):
     trees.env["HOME"] = str(repo)
     job = await trees.start()
     assert not (job.root / ".cache").exists() and not job.plan.one_path
+
+
+async def test_a_submodules_own_ignored_files_are_given_too(trees, repo, root):
+    make_repo(root / "lib", {".gitignore": "node_modules\n_version.py\n"})
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", "-q", str(root / "lib"))
+    commit(repo, {})
+    install(repo / "lib/node_modules")
+    write_files(repo, {"lib/_version.py": "1"})
+    job = await trees.start()
+    assert [layer.path for layer in TreeNotes(job.root).layers()] == ["lib/node_modules"]
+    assert (job.root / "lib/_version.py").exists()
+    assert (await job.save()).branch is None and job.notes == []

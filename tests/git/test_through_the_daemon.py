@@ -1,4 +1,5 @@
 import asyncio
+import re
 import signal
 from pathlib import Path
 
@@ -34,10 +35,12 @@ async def test_work_is_reviewed_resumed_merged_and_removed(rpc, env, repo):
     assert files_on(repo, "main") == ["README.md", "a", "b"] and branches(repo) == ["main"]
 
 
-async def test_project_memory_is_kept_in_the_users_checkout(rpc, repo):
+async def test_project_memory_is_kept_in_the_users_checkout(rpc, repo, model):
     commit(repo, {".pi/agents/keeper.md": "---\nmemory: project\n---\nRemember.\n"})
     memory = repo / ".pi/agent-memory/keeper/MEMORY.md"
-    script = steps(write(str(memory)), write(str(repo / ".pi/other")), write("a"))
+    await rpc.run("Hello", type="keeper", isolation="worktree")
+    folder = re.search(r"The folder (\S+) lasts", str(model.requests))[1]
+    script = steps(write(f"{folder}/MEMORY.md"), write(str(repo / ".pi/other")), write("a"))
     await rpc.run(script, type="keeper", **ISOLATED)
     assert git(repo, "status", "--porcelain", "-uall") == f"?? {memory.relative_to(repo)}"
     assert git(repo, "diff", "--name-only", "main", "subagent/job") == "a"

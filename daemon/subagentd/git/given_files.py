@@ -3,14 +3,14 @@
 import os
 import shutil
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from subagentd.git import private_repo
+from subagentd.git import private_repo, submodules
 from subagentd.git.command import Git, listed, scratch_index
 from subagentd.git.ignored_files import Gift, gifts_at
 from subagentd.git.tree_plan import TreePlan
-from subagentd.git.tree_state import TreeLayout
+from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.generated_folders import holds_packages
 from subagentd.policy.rules import is_within, lineage
 from subagentd.policy.tree_notes import TreeNotes
@@ -23,15 +23,15 @@ _COPIED_ENTRIES = 2000
 _USUAL = ("node_modules", ".venv", "venv")
 
 
-def give(git: Git, plan: TreePlan, layout: TreeLayout) -> None:
-    notes = TreeNotes(layout.tree)
-    if not (gifts := _choose(git, plan, layout)):
+def give(git: Git, state: TreeState, layout: TreeLayout) -> None:
+    plan, notes = state.plan, TreeNotes(layout.tree)
+    home = os.path.realpath(plan.env.get("HOME", "/nowhere"))
+    if is_within(home, plan.origin) or not (gifts := set(_choose(git, state, layout))):
         return
-    notes.note_given(paths := [gift.path for gift in gifts])
-    private_repo.exclude(layout, paths)
+    notes.note_given(sorted(gift.path for gift in gifts))
     room, prefix, foreign = _COPIED_ENTRIES, os.urandom(6).hex(), set()
     copies: dict[str, list[str]] = {}
-    for number, gift in enumerate(sorted(gifts, key=lambda gift: gift.entries)):
+    for number, gift in enumerate(sorted(gifts, key=lambda gift: (gift.entries, gift.path))):
         source, target = f"{plan.origin}/{gift.path}", layout.tree / gift.path
         target.parent.mkdir(parents=True, exist_ok=True)
         if not gift.is_folder or (gift.is_small and (room := room - gift.entries) >= 0):
@@ -53,27 +53,36 @@ def give(git: Git, plan: TreePlan, layout: TreeLayout) -> None:
     copy_out(notes, (layer for layer in layers if layer.path in foreign))
 
 
-def _choose(git: Git, plan: TreePlan, layout: TreeLayout) -> list[Gift]:
-    origin, home = plan.origin, os.path.realpath(plan.env.get("HOME", "/nowhere"))
-    if is_within(home, origin) or not os.path.isdir(origin):
-        return []
-    with scratch_index(git, origin, layout.index) as checkout:
+def _choose(git: Git, state: TreeState, layout: TreeLayout) -> Iterator[Gift]:
+    """For one repository and its submodules. Each one's own git is made to ignore them."""
+    plan, within = state.plan, str(layout.tree).removeprefix(state.plan.root)
+    if not os.path.isdir(plan.origin + within):
+        return
+    with scratch_index(git, plan.origin + within, layout.index) as checkout:
         ignored = checkout.items("ls-files", "-zoi", "--exclude-standard", "--directory")
-    paths = {f"/{path.rstrip('/')}" for path in ignored}
+    paths = {f"{within}/{path.rstrip('/')}" for path in ignored}
+    above_agent = lineage(plan.cwd.removeprefix(plan.root))
     paths.update(
         f"{folder.rstrip('/')}/{name}"
-        for folder in lineage(plan.cwd.removeprefix(plan.root))
+        for folder in above_agent
+        if is_within(plan.root + folder, str(layout.tree))
         for name in _USUAL
-        if holds_packages(f"{origin}{folder}/{name}")
+        if holds_packages(f"{plan.origin}{folder}/{name}")
     )
     # Git lists a folder whose files are all ignored, and those files too.
     tops = (path for path in paths if paths.isdisjoint(lineage(os.path.dirname(path))))
-    return [
+    gifts = [
         gift
         for path in sorted(tops)
-        if _is_free(plan.root + path) and not is_within(plan.root, origin + path)
-        for gift in gifts_at(origin, path[1:])
+        if _is_free(plan.root + path) and not is_within(plan.root, plan.origin + path)
+        for gift in gifts_at(plan.origin, path[1:])
     ]
+    if gifts:
+        private_repo.exclude(layout, (gift.path[len(within) :] for gift in gifts))
+    yield from gifts
+    for path, module in submodules.of(git, state).items():
+        if module.state.ready:
+            yield from _choose(module.git, module.state, submodules.layout_of(layout, path))
 
 
 def _is_free(target: str) -> bool:

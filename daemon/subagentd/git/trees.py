@@ -134,7 +134,7 @@ class Tree:
             raise GitError(f"{plan.cwd} is a link that leads out of the tree")
         # The folder may be one that git does not track.
         os.makedirs(plan.cwd, exist_ok=True)
-        given_files.give(self.git, plan, layout)
+        given_files.give(self.git, self.state, layout)
         self._included = included_files.copy_included(self.git, plan, layout)
 
     def relocate(self) -> None:
