@@ -193,3 +193,18 @@ async def test_ignore_files_above_the_working_folder_count(machine, tree, folder
     workspace = await machine.open(folder / "a", sandboxed=False)
     found = await workspace.call_tool("grep", {"pattern": "needle"})
     assert paths(found) == ["deep/x.py", "y.ts"]
+
+
+@pytest.mark.parametrize("above", [".gitignore", ".git/info/exclude", "no repository"])
+async def test_ignoring_everything_above_the_project_blinds_no_search(machine, folder, root, above):
+    write_files(folder, dict.fromkeys(KEPT + IGNORED, "needle\n") | {"a/d\udce9/f": ""})
+    write_files(folder, {".gitignore": "build/\n*.log\n/a/deep/made.py\nsecret.py\n"})
+    if above != "no repository":
+        git(root, "init", "-q")
+    write_files(root, {above.replace("no repository", ".gitignore"): "*\n!.bashrc\n"})
+    workspace = await machine.open(sandboxed=False)
+    for path, expected in ((".", KEPT), ("a", KEPT[1:3]), ("build", IGNORED[:1])):
+        found = await workspace.call_tool("grep", {"pattern": "needle", "path": path})
+        assert paths(found) == expected
+    found = await workspace.call_tool("find", {"pattern": "*.py"})
+    assert found.split() == ["a/deep/x.py", "a-b.py", "a.py"]

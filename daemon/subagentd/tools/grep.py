@@ -86,7 +86,9 @@ def _prepare(arguments: GrepArguments, workspace: LocalWorkspace) -> tuple[Scope
             if not os.access(reached, os.R_OK):
                 raise ToolError(f"Permission denied: {scope.root}")
     workspace.secrets.mask_for()
-    return scope, Glob(arguments.glob, scope.spellings), workspace.which("rg")
+    # It reads either all the ignore files above a folder, or none.
+    rg = workspace.which("rg") if scope.ignores_from in (None, scope.root) else None
+    return scope, Glob(arguments.glob, scope.spellings), rg
 
 
 def _rg(program: str, arguments: GrepArguments, scope: Scope, glob: Glob) -> list[str]:
@@ -100,6 +102,8 @@ def _rg(program: str, arguments: GrepArguments, scope: Scope, glob: Glob) -> lis
     ]
     if not scope.in_repository:
         argv.append("--no-require-git")
+    if scope.ignores_from:
+        argv.append("--no-ignore-parent")
     if arguments.ignore_case:
         argv.append("--ignore-case")
     if arguments.literal:

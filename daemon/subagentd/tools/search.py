@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from subagentd.policy.rules import Rules, is_within, lineage
 from subagentd.tools.base import ToolError
+from subagentd.tools.ignore_files import highest_folder
 from subagentd.tools.output import file_name
 from subagentd.workspace.local.job import Sink
 from subagentd.workspace.local.job_runner import SearchPlan
@@ -31,6 +32,8 @@ class Scope(NamedTuple):
     shown: str
     # Inside a repository, ignore files above its top do not count.
     in_repository: bool
+    # If set, those above this folder do not count.
+    ignores_from: str | None
     # Without a sandbox, they alone keep hidden files out of the results.
     rules: Rules
     plan: SearchPlan
@@ -52,9 +55,17 @@ class Scope(NamedTuple):
         rules = files.listing_rules(top, only_files=only_files)
         if one_path:
             rules = Rules(one_path.moved(rules.grants), one_path.moved(rules.limits))
-        in_repository = any(map(os.path.exists, marks))
+        ignores_from = highest_folder(root, cwd, files.on_host) if is_folder else None
+        in_repository = not ignores_from and any(map(os.path.exists, marks))
         return cls(
-            root, is_folder, shown, in_repository, rules, workspace.plan_search(), files.in_shell
+            root,
+            is_folder,
+            shown,
+            in_repository,
+            ignores_from,
+            rules,
+            workspace.plan_search(),
+            files.in_shell,
         )
 
     @property
@@ -76,6 +87,7 @@ def worker_command(scope: Scope, task: str, **details: object) -> list[str]:
         "task": task,
         "root": scope.root,
         "in_repository": scope.in_repository,
+        "ignores_from": scope.ignores_from,
         "rules": [scope.rules.grants, scope.rules.limits],
         "lifetime": 2 * _TIMEOUT_SECONDS,
         **details,

@@ -45,6 +45,7 @@ def main(
     task: str,
     root: str,
     in_repository: bool,
+    ignores_from: str | None,
     rules: list[dict[str, int]],
     lifetime: int,
     glob: str,
@@ -54,7 +55,7 @@ def main(
     # Ends us even if the daemon has been killed.
     signal.alarm(lifetime)
     try:
-        paths = _walk(root, in_repository, Glob(glob, spellings))
+        paths = _walk(root, in_repository, ignores_from, Glob(glob, spellings))
         paths = _not_hidden(paths, root, Rules(*rules))
         if task == "find":
             _find(root, paths, **details)
@@ -66,11 +67,12 @@ def main(
         sys.exit(f"Invalid arguments: {error}")
 
 
-def _walk(root: str, in_repository: bool, glob: Glob) -> list[str]:
+def _walk(root: str, in_repository: bool, ignores_from: str | None, glob: Glob) -> list[str]:
     if not os.path.isdir(root):
         return [root]
     start = len(os.path.join(root, ""))
-    paths = [path for path in _not_ignored(root, in_repository) if glob.matches(path[start:])]
+    found = _below(root, ignores_from) if ignores_from else _not_ignored(root, in_repository)
+    paths = [path for path in found if glob.matches(path[start:])]
     # Name by name, as rg sorts.
     return sorted(paths, key=lambda path: os.fsencode(path).replace(b"/", b"\0"))
 
@@ -82,7 +84,20 @@ def _not_hidden(paths: list[str], root: str, rules: Rules) -> list[str]:
     return [path for path in paths if not rules.hides(path)]
 
 
-def _not_ignored(root: str, in_repository: bool) -> list[str]:
+def _below(root: str, top: str) -> list[str]:
+    """With the ignore files from `top` down. A root that they ignore is searched all the same."""
+
+    def is_aside(path: os.PathLike[str]) -> bool:
+        return not (is_within(os.fspath(path), root) or is_within(root, os.fspath(path)))
+
+    if top != root and not _UNDECODABLE.search(root):
+        paths = _not_ignored(top, False, read_parents_ignores=False, should_exclude_entry=is_aside)
+        if root in paths:
+            return [path for path in paths if path.startswith(f"{root}/")]
+    return _not_ignored(root, False, read_parents_ignores=False)
+
+
+def _not_ignored(root: str, in_repository: bool, **options: "Any") -> list[str]:
     # rignore cannot return a path that is not UTF-8, so such a folder is walked from inside.
     os.chdir(root)
     top = "." if _UNDECODABLE.search(root) else root
@@ -92,6 +107,7 @@ def _not_ignored(root: str, in_repository: bool) -> list[str]:
         read_ignore_files=False,
         require_git=in_repository,
         overrides=["!.git"],
+        **options,
     )
     paths: list[str] = []
     missed_names = False
@@ -109,7 +125,9 @@ def _not_ignored(root: str, in_repository: bool) -> list[str]:
         for folder in filter(_can_enter, [root, *paths]):
             for name in filter(_UNDECODABLE.search, os.listdir(folder)):
                 paths.append(path := os.path.join(folder, name))
-                paths += _not_ignored(path, in_repository) if _can_enter(path) else []
+                if _can_enter(path):
+                    parents = options.get("read_parents_ignores")
+                    paths += _not_ignored(path, in_repository, read_parents_ignores=parents)
     return paths
 
 
