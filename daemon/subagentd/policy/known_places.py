@@ -76,6 +76,34 @@ READABLE_IN_RUN = ("/run/current-system", "/run/opengl-driver", "/run/media")
 # Under HOME. The first kind may start empty, while builds need what the second holds.
 DISPOSABLE_CACHES = (".cache", ".npm")
 PACKAGE_CACHES = (".cargo", ".gradle", ".m2", "go/pkg", ".local/share/pnpm", ".bun/install")
+# Variables that move a cache: its usual place, and the part of the named folder that it is.
+CACHE_VARIABLES = {
+    "XDG_CACHE_HOME": (".cache", ""),
+    **dict.fromkeys(("npm_config_cache", "NPM_CONFIG_CACHE"), (".npm", "")),
+    **dict.fromkeys(
+        (
+            *("UV_CACHE_DIR", "PIP_CACHE_DIR", "POETRY_CACHE_DIR", "PDM_CACHE_DIR"),
+            *("PIPENV_CACHE_DIR", "PRE_COMMIT_HOME", "RUFF_CACHE_DIR", "MYPY_CACHE_DIR"),
+            *("YARN_CACHE_FOLDER", "COREPACK_HOME", "DENO_DIR", "COMPOSER_CACHE_DIR"),
+            *("CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR", "GOCACHE", "GOLANGCI_LINT_CACHE"),
+            *("CCACHE_DIR", "SCCACHE_DIR", "ZIG_GLOBAL_CACHE_DIR", "COURSIER_CACHE"),
+            *("PLAYWRIGHT_BROWSERS_PATH", "CYPRESS_CACHE_FOLDER", "PUPPETEER_CACHE_DIR"),
+        ),
+        (".cache/tool", ""),
+    ),
+    "CARGO_HOME": (".cargo", ""),
+    "GRADLE_USER_HOME": (".gradle", ""),
+    "GOPATH": ("go/pkg", "pkg"),
+    "GOMODCACHE": ("go/pkg/mod", ""),
+    "XDG_DATA_HOME": (".local/share/pnpm", "pnpm"),
+    "PNPM_HOME": (".local/share/pnpm/store", "store"),
+    **dict.fromkeys(
+        ("npm_config_store_dir", "NPM_CONFIG_STORE_DIR", "pnpm_config_store_dir"),
+        (".local/share/pnpm/store", ""),
+    ),
+    "BUN_INSTALL": (".bun/install", "install"),
+    "BUN_INSTALL_CACHE_DIR": (".bun/install/cache", ""),
+}
 # The part of ~/.cache that shows. The rest is browsers', mail programs' and the like.
 CACHES_IN_CACHE = (
     *("pip", "uv", "pypoetry", "pipenv", "pdm", "pre-commit", "virtualenv", "rattler"),

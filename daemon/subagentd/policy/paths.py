@@ -19,6 +19,7 @@ from subagentd.policy import (
 )
 from subagentd.policy import known_places as known
 from subagentd.policy.access import Access, Denied, PrivatePath
+from subagentd.policy.caches import MovedCaches, writable_caches
 from subagentd.policy.homes import Homes
 from subagentd.policy.links import read_link, resolve
 from subagentd.policy.one_path import OnePath
@@ -96,6 +97,10 @@ class PathPolicy:
         }
         for path in self._private:
             self.rules.limit(path, HIDDEN)
+        changing = [*workspace, *filter(None, [context.isolated_from])]
+        guarded = [*changing, *self.homes, self.scratch, *self._daemons, "/tmp", "/usr"]
+        is_changing = context.access.can_write or tree
+        self._moved = MovedCaches(context.env, homes, changing if is_changing else [], guarded)
         self._hide(_homes_opened(homes, opened))
         programs = list(self._programs())
         system = [*known.READABLE_IN_RUN, real("/etc/resolv.conf")]
@@ -116,6 +121,9 @@ class PathPolicy:
         self.stand_ins: dict[str, str] = {}
         installed = self._installed(homes, workspace)
         self._show(installed.paths | self._project_toolchains(homes))
+        self._show(self._moved.to_show())
+        # Commands get a temporary folder in their place.
+        self.unusable_caches = self._moved.unusable(self.rules, self.is_private)
         self._show(context.approved)
         self._show_links_to([*named, context.env.get("HOME", ""), context.isolated_from or ""])
         if self.alias:
@@ -127,13 +135,14 @@ class PathPolicy:
         )
         self._cover_settings(installed.settings, workspace)
         needed = [*readable, *named, *programs, *self.homes, self.scratch]
+        needed += (cache.path for cache in self._moved.caches.values())
         # The entries of the real /tmp that show through the private one.
         self.shared_tmp = {path.split("/")[2] for path in needed if path.startswith("/tmp/")} - {""}
         self.can_replace_tmp = "/tmp" not in workspace and real("/tmp") == "/tmp"
-        self.caches = self._caches() if for_shell else {}
+        self.caches = writable_caches(self.home, self._moved, self.rules, real) if for_shell else []
         logs = (f"{self.home}/{name}" for name in known.LOGS_IN_HOME if for_shell)
         # Hidden folders in whose place commands get an empty one that they can write to.
-        self.emptied = {*map(real, logs)}
+        self.emptied = {*map(real, logs), *self._moved.holding(known.LOGS_IN_HOME)}
         # No start-up file may appear in these.
         self.writable_homes = {home for home in self.homes if self.rules.level(home) == WRITE}
         if self._writable or self._state:
@@ -146,6 +155,11 @@ class PathPolicy:
         projects = dict.fromkeys(filter(None, (self.root, self.cwd, self._context.isolated_from)))
         usual = [f"{project}/{name}" for project in projects for name in (".venv", "venv")]
         return [*filter(os.path.isabs, (*usual, self._context.env.get("VIRTUAL_ENV", "")))]
+
+    @property
+    def disposable_variables(self) -> list[str]:
+        """Those that name a cache which may start empty."""
+        return [name for name, cache in self._moved.caches.items() if cache.may_start_empty]
 
     def is_private(self, path: str) -> bool:
         """Whether it is hidden, and a person's approval would show it."""
@@ -303,18 +317,10 @@ class PathPolicy:
         is_projects = is_within(path, self.root) and not is_within(self.home, self.root)
         return not (is_projects or path in self._chosen or self.rules.hides(path))
 
-    def _caches(self) -> dict[str, str]:
-        names = [*known.DISPOSABLE_CACHES, *known.PACKAGE_CACHES]
-        if self.rules.hides(cache := self._real(f"{self.home}/.cache")):
-            shown = (
-                name for name in known.CACHES_IN_CACHE if f"{cache}/{name}" in self.rules.grants
-            )
-            names += (f".cache/{name}" for name in shown)
-        return {name: self._real(f"{self.home}/{name}") for name in names}
-
     def _hide(self, other_homes: set[str]) -> None:
         context, homes = self._context, self.homes | other_homes
         hidden = {*known.HIDDEN_IN_SYSTEM, *self._daemons}
+        hidden.update(self._moved.holding(known.CREDENTIALS_IN_HOME))
         configs = {f"{home}/.config" for home in homes}
         for env in (context.env, context.daemon_env):
             if os.path.isabs(cargo := env.get("CARGO_HOME", "")):

@@ -29,9 +29,8 @@ def command_environment(
     moved = {name: temporary for name in ("TMP", "TEMP") if name in env}
     if in_sandbox and "XDG_RUNTIME_DIR" in env:
         moved["XDG_RUNTIME_DIR"] = temporary
-    if in_sandbox and "XDG_CACHE_HOME" in env:
-        moved["XDG_CACHE_HOME"] = f"{policy.home}/.cache"
     if in_sandbox:
+        moved |= {name: f"{temporary}/.caches/{name}" for name in policy.unusable_caches}
         moved |= policy.git_variables
     return {**env, **_NON_INTERACTIVE, **moved, "TMPDIR": temporary}
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from subagentd.policy.known_places import DISPOSABLE_CACHES
 from subagentd.policy.one_path import OnePath
 from subagentd.policy.paths import PathPolicy
 from subagentd.policy.protected import entries
@@ -178,7 +177,8 @@ class Mounts:
                         self._mounts[entry.path] = ("--ro-bind-try", entry.path)
 
     def _add_caches(self, overlays: bool) -> None:
-        for name, path in self._policy.caches.items():
+        for cache in self._policy.caches:
+            path = cache.path
             is_granted = path in self._rules.grants
             exists = self._is_plain_folder(path) and (is_granted or self._shows_host(path))
             parent = os.path.dirname(path)
@@ -187,7 +187,7 @@ class Mounts:
             )
             if exists and overlays:
                 self._mounts[path] = ("--overlay-src", path, "--tmp-overlay")
-            elif name.partition("/")[0] in DISPOSABLE_CACHES and (exists or is_covered):
+            elif cache.may_start_empty and (exists or is_covered):
                 self._mounts[path] = _EMPTY
 
     def _add_rule(self, path: str) -> None:

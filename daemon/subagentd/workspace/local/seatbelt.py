@@ -123,6 +123,8 @@ def _words(program: str, profile: Profile) -> list[str]:
 def _variables(policy: PathPolicy) -> dict[str, str]:
     """Blocks. Call it before the profile is made, for it adds a rule."""
     env = {name: f"{policy.scratch}/{folder}" for name, folder in _CACHES.items()}
+    moved = (name for name in policy.disposable_variables if name not in _CACHES)
+    env |= {name: f"{policy.scratch}/.caches/{name}" for name in moved}
     if git_config := _public_git_config(policy):
         env["GIT_CONFIG_GLOBAL"] = git_config
         policy.rules.grants[git_config] = READ
