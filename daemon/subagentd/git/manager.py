@@ -16,8 +16,8 @@ from msgspec.structs import replace
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.records import Worktree
 from subagent_protocol.worktrees import Diff, Merged
-from subagentd.git import branches, processes, review
-from subagentd.git.command import GitError
+from subagentd.git import branches, child_branches, processes, review
+from subagentd.git.command import Git, GitError
 from subagentd.git.planning import make_plan
 from subagentd.git.reuse_pool import ReusePool, SpareKey
 from subagentd.git.tree_plan import TreePlan
@@ -310,6 +310,19 @@ class WorktreeManager:
     def _announce(self, agent_id: str, worktree: Worktree) -> None:
         if self._saved_later and agent_id not in self._open:
             self._saved_later(agent_id, worktree)
+
+    async def show_branch(self, parent: TreePlan, branch: str, note: Note) -> None:
+        """Let those who work in a tree merge a child's branch. Never raises."""
+
+        def show() -> None:
+            if tip := branches.tip_of(Git.of_repository(parent.git_dir, parent.env), branch):
+                child_branches.show(self._store.layout(parent.agent_id), branch, tip)
+
+        try:
+            async with self._lock(parent.agent_id):
+                await self._run(show)
+        except (GitError, OSError) as error:
+            note(valid_text(f"The parent's worktree did not get the new {branch}: {error}."))
 
     async def diff(self, plan: TreePlan, worktree: Worktree) -> Diff:
         return await self._with_tree(plan, worktree, "Could not compare", Tree.diff)

@@ -120,6 +120,8 @@ class RunWorkspace:
             note = self._state.note
             saved = await self._worktrees.save(tree, record.worktree, record.description, note)
             self._state.set_worktree(saved, announce=False)
+            if saved.branch and (parent := self._state.spec.ancestor_tree):
+                await self._worktrees.show_branch(parent, saved.branch, note)
 
     async def _open(
         self, env: Mapping[str, str], access: Access, recorder: ChangeRecorder = NO_RECORDER
