@@ -6,8 +6,8 @@ import pytest
 
 from tests.git.support import branches, commit, files_on, refused
 from tests.support.repo import git, write_files
-from tests.workspace.fixtures import fails, sh, use
 from tests.workspace.fixtures import refused as tool_refused
+from tests.workspace.fixtures import sh, use
 
 SETTINGS = (".claude/settings.json", ".mcp.json", "deep/.pi/agents/a.md")
 

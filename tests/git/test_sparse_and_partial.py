@@ -42,7 +42,9 @@ async def test_a_sparse_clone_stays_sparse_and_fetches_nothing(
     fetched = promised(repo)
     write_files(repo, {"app/mine": "1"})
     job = await trees.start(cwd=repo, uncommitted=True)
-    assert not (job.root / "big").exists() and git(job.root, "status", "--porcelain") == ""
+    assert (
+        not (job.root / "big").exists() and git(job.root, "status", "--porcelain") == "?? app/mine"
+    )
     commit(job.root, {"app/a": "new\n"})
     record = await job.save({"big/new": "1\n", "big/b": "over\n"})
     assert record.error is None and record.diffstat.files == 3

@@ -158,3 +158,13 @@ async def test_a_linked_worktree_gives_its_own_submodules(trees, repo, root):
     await (await trees.finish({"lib/a": "1"}, cwd=root / "linked")).merge()
     assert (root / "linked/lib/a").read_text() == "1" and status(root / "linked") == ""
     assert branches(repo / "lib") == ["main"]
+
+
+async def test_a_link_that_the_user_moved_but_did_not_commit_is_no_work(trees, repo):
+    commit(repo / "lib", {"users": ""})
+    job = await trees.start(uncommitted=True)
+    assert status(job.root) == status(repo) == "M lib"
+    assert (await job.save()).branch is None
+    await (await job.open()).save({"lib/agents": ""})
+    patch = (await job.diff()).patch
+    assert "b/lib/agents" in patch and "users" not in patch

@@ -10,7 +10,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from subagent_protocol.errors import ErrorKind, RpcError, quote
-from subagentd.git import partial_clone, snapshot, sparse, submodule_checkout, submodules
+from subagentd.git import (
+    partial_clone,
+    snapshot,
+    sparse,
+    submodule_checkout,
+    submodules,
+    uncommitted,
+)
 from subagentd.git.branches import valid_name
 from subagentd.git.command import Git, GitError
 from subagentd.git.filters import drivers, usage
@@ -21,7 +28,6 @@ _FOR_GIT = (
     *("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"),
     *("EMAIL", "GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL"),
 )
-_SNAPSHOT_MESSAGE = "Uncommitted changes from which an agent started"
 
 
 class _Source(NamedTuple):
@@ -58,6 +64,7 @@ def make_plan(
     source = _agents_tree(store, outer) if outer else _users_checkout(store, cwd, env)
     git = source.git
     head = commit = _resolve(source, base)
+    staged = None
     if include_uncommitted:
         if head != source.head:
             message = (
@@ -65,14 +72,18 @@ def make_plan(
             )
             raise RpcError(ErrorKind.invalidParams, message)
         tree = source.tree or snapshot.of_checkout(git)
-        if tree != git.tree_of(head):
-            commit = git.commit(tree, [head], _SNAPSHOT_MESSAGE)
+        if outer:
+            staged = uncommitted.staged_in_tree(git, store.layout(outer.plan.agent_id), head, tree)
+        else:
+            staged = uncommitted.staged_in_checkout(git, head)
+        commit = uncommitted.base_commit(git, head, staged, tree)
     root = store.layout(agent_id).tree
     plan = TreePlan(
         agent_id=agent_id,
         label=valid_name(label) or agent_id,
         base=commit,
         head=head,
+        staged=staged if commit != head else None,
         root=str(root),
         cwd=str(root / Path(cwd).relative_to(source.top)),
         origin=source.origin,

@@ -62,9 +62,11 @@ def create(git: Git, plan: TreePlan, layout: TreeLayout, start: str) -> None:
 def has_staged(layout: TreeLayout) -> bool:
     """Whether the agent's index is a plain file that differs from the one it was given."""
     index = layout.tree / ".git/index"
-    if os.path.realpath(index) != str(index):
-        return False
-    return _bytes_of(index) not in (b"", _bytes_of(layout.index))
+    return is_plain(index) and _bytes_of(index) not in (b"", _bytes_of(layout.index))
+
+
+def is_plain(file: Path) -> bool:
+    return os.path.realpath(file) == str(file) and file.is_file()
 
 
 def _config(git: Git, plan: TreePlan) -> str:

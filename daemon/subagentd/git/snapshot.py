@@ -12,6 +12,7 @@ from subagentd.git import (
     sparse,
     submodule_merge,
     submodules,
+    uncommitted,
 )
 from subagentd.git.command import Git, joined, scratch_index
 from subagentd.git.excluded_paths import ExcludedPaths, cleaned_history, cleaned_tree
@@ -88,12 +89,14 @@ def of_tree(
     cleaned = cleaned_history(git, excluded, tips, state.start, relinked)
     head, refs = cleaned.get(head, head), {name: cleaned.get(c, c) for name, c in refs.items()}
     links = submodules.links(git, head) if head != state.start or state.plan.has_submodules else {}
+    links |= (carried := uncommitted.carried_links(git, state.plan, head))
     own_repositories = {path for path in links if _is_agents_repository(state, layout, path)}
     links = {path: link for path, link in links.items() if path not in own_repositories}
     with scratch_index(git, layout.tree, layout.index) as staging:
         # From its HEAD, for the ignored files that it chose to commit.
         if head != state.start or state.saved_before or not layout.index.exists():
             staging("read-tree", "--reset", head)
+        submodules.set_links(staging, carried)
         absent = _sparse_absences(staging, state, layout, head)
         added, nested = _untracked_with_nested(
             staging, excluded, [f"{p}/" for p in own_repositories]
@@ -108,7 +111,8 @@ def of_tree(
             layout, {p: c for p, c in links.items() if p not in differing}, modules
         )
         submodules.set_links(staging, {p: c for p, c in moved.items() if p not in excluded})
-        tree = staging("write-tree", "--missing-ok") if changed or added or moved else None
+        differs = changed or added or moved or carried
+        tree = staging("write-tree", "--missing-ok") if differs else None
         left_out = staging.items("ls-files", "-zo", "--directory", "--no-empty-directory")
         left_out += differing.keys() - changed
         left_out += (f"{path}/" for path in moved if path in excluded)
@@ -144,7 +148,12 @@ def result_commit(
 ) -> str:
     """The commit that holds the work. No ref is moved."""
     head, start = current.head, state.start
-    if state.saved_before and not git.is_ancestor(start, head):
+    own, is_laid_out = private_repo.own_ref(state.plan), uncommitted.is_laid_out(state)
+    if is_laid_out and current.on != own:
+        files = current.tree or git.tree_of(head)
+        if uncommitted.only_looks_at(git, state.plan, head, files):
+            return start
+    if (state.saved_before or is_laid_out) and not git.is_ancestor(start, head):
         parents = [start] if git.is_ancestor(head, start) else [head, start]
     else:
         parents = [head]
@@ -153,7 +162,6 @@ def result_commit(
         tree = cleaned_tree(git, ExcludedPaths(state, layout), tree or git.tree_of(head), parents)
     if tree and (len(parents) > 1 or tree != git.tree_of(parents[0])):
         return git.commit(tree, parents, message)
-    own = private_repo.own_ref(state.plan)
     is_detour = parents != [start] and current.on != own and str(layout.tree) == state.plan.root
     if is_detour and not private_repo.only_in(git, [head], [start]):
         # It only checked out one of the user's commits, to look at it. A submodule may move.
@@ -264,6 +272,7 @@ def _explicitly_added(git: Git, state: TreeState, layout: TreeLayout) -> set[str
     root, inside = state.plan.root, f"{layout.tree}/"
     written = (f"{root}/{path}" for path in given_files.written_work(TreeNotes(root)))
     paths = {file.removeprefix(inside) for file in written if file.startswith(inside)}
+    paths.update(uncommitted.new_paths(git, state.plan))
     if private_repo.has_staged(layout):
         with scratch_index(git, layout.tree, layout.tree / ".git/index") as theirs:
             paths.update(theirs.items("ls-files", "-z"))

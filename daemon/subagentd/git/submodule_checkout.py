@@ -80,7 +80,7 @@ def _source(folder: str, name: str | None, outer: TreePlan, commit: str) -> _Sou
             raise _Unavailable(f"its commit {commit[:12]} is not here; run `git fetch` in it")
         # `root` and `origin` stay those of the whole tree.
         plan = replace(outer, base=commit, head=commit, git_dir=os.path.realpath(git_dir))
-        plan = replace(plan, sparse=sparse.patterns_of(checkout))
+        plan = replace(plan, staged=None, sparse=sparse.patterns_of(checkout))
         partial_clone.require_objects(checkout, plan, folder)
     except GitError as error:
         raise _Unavailable(str(error)) from None

@@ -31,6 +31,8 @@ class TreePlan(Value, frozen=True, kw_only=True, omit_defaults=True):
     """Those by which a git filter finds its program."""
     base_is_users: bool = False
     """The base is a commit of the user's, so it is pinned only while nothing else leads to it."""
+    staged: str | None = None
+    """The git tree of the index, if `base` is a snapshot."""
     has_submodules: bool = False
     sparse: SparsePatterns | None = None
     """Those of the checkout at the spawn."""

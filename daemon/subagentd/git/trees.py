@@ -21,6 +21,7 @@ from subagentd.git import (
     snapshot,
     sparse,
     submodule_checkout,
+    uncommitted,
 )
 from subagentd.git.command import Git, GitError, listed, scratch_objects
 from subagentd.git.excluded_paths import ExcludedPaths
@@ -127,6 +128,7 @@ class Tree:
             sparse.prepare_index(self.git, plan, layout, start)
             self.git.on(plan.root, str(layout.index))("read-tree", "--reset", "-u", start)
         private_repo.create(self.git, plan, layout, start)
+        uncommitted.lay_out(self.git, plan, layout, start)
         write_stamp(layout)
         submodule_checkout.check_out(self.state, layout)
         self._add_worktree_entry()
