@@ -195,3 +195,16 @@ async def test_git_crypt_and_a_module_in_the_projects_venv_work_for_an_agent(rpc
     (repo / ".git/git-crypt/keys/default").unlink()
     error = await rpc.refused("agents.spawn", prompt="hi", cwd=str(repo), isolation="worktree")
     assert error.kind == "noIsolation" and "key file" in error.message
+
+
+@pytest.mark.slow
+async def test_a_secret_does_not_reach_the_lfs_store(trees, repo, encrypted):
+    require("git-lfs", "needs git-lfs")
+    set_filter(repo, "lfs", process="git-lfs filter-process")
+    job = await trees.start()
+    commit(job.root, {".gitattributes": "*.key filter=box\n*.png filter=lfs\n", "a.png": SECRET})
+    (job.root / "a.png").unlink()
+    await job.save()
+    assert "plain text that must be encrypted, in a.png" in job.notes[-1]
+    assert "attribute" in (await job.save({".gitattributes": "*.key filter=lfs\n"})).error
+    assert not list(repo.glob(".git/lfs/objects/*"))

@@ -6,6 +6,7 @@ import socket
 import pytest
 
 from subagentd.git.merge_journal import MergeJournal, Move
+from subagentd.git.status import SharedStatus, read_head
 from tests.git.support import commit, refused
 from tests.support.model import call, steps
 from tests.support.needs import require
@@ -75,6 +76,10 @@ async def test_a_missing_object_is_a_pointer_and_a_note_and_is_not_downloaded(tr
     assert "only pointers" in job.notes[0] and "logo.png" in job.notes[0]
     assert "copy.png" in job.notes[-1]
 
+    write_files(repo, {stored(repo / ".git", PICTURE): PICTURE})
+    again = await trees.start(base=job.plan.base)
+    assert (again.root / "logo.png").read_bytes() == PICTURE
+
 
 @pytest.mark.slow
 async def test_a_merge_that_was_cut_off_in_an_lfs_file_is_finished(trees, repo):
@@ -131,3 +136,8 @@ async def test_a_submodules_files_go_through_its_own_store(trees, repo, root):
     await job.merge()
     assert (repo / "lib/logo.png").read_text() == "new"
     assert stored(repo / ".git/modules/lib", b"new").exists()
+
+
+async def test_a_file_that_was_only_touched_is_not_listed_as_changed(repo):
+    os.utime(repo / "logo.png", (1, 1))
+    assert (await SharedStatus().changes(str(repo), read_head(str(repo)), {})).total == 0

@@ -128,7 +128,7 @@ def _users_checkout(store: TreeStore, cwd: str, env: Mapping[str, str]) -> _Sour
         raise RpcError(ErrorKind.noIsolation, f"{cwd} is outside its git working tree, {top}.")
     git.folder = top
     for_filters = git_variables(env) | drivers.variables(env)
-    git = drivers.with_filters(git, top, git_dir, store.folder, for_filters)
+    git = drivers.with_filters(git, top, git_dir, store.folder.parent, for_filters)
     return _Source(git, top, top, git_dir, found[2] or None)
 
 

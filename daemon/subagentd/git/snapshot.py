@@ -16,7 +16,7 @@ from subagentd.git import (
 )
 from subagentd.git.command import Git, joined, scratch_index
 from subagentd.git.excluded_paths import ExcludedPaths, cleaned_history, cleaned_tree
-from subagentd.git.filters import encryption
+from subagentd.git.filters import encryption, lfs
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.tree_notes import TreeNotes
 
@@ -312,4 +312,4 @@ def _stage(
     if present := [path for path, how in changed.items() if how != "D"] + added:
         present = encryption.safe_to_stage(git, present, bases)
         options = ("--add", "--remove", "--replace")
-        git("update-index", "-z", *options, "--stdin", stdin=joined(present))
+        lfs.storing(git)("update-index", "-z", *options, "--stdin", stdin=joined(present))

@@ -7,7 +7,9 @@ import subprocess
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from subagent_protocol.places import Places
 from subagentd.git.command import Git, GitError
+from subagentd.git.filters import drivers
 from subagentd.git.planning import git_variables
 from subagentd.git.private_repo import read_plain
 from subagentd.policy.committing import git_folders
@@ -57,7 +59,7 @@ class SharedStatus:
         """None if git fails, or takes too long. Never for an agent's tree, whose git is its own."""
         if root in self._given_up:
             return None
-        variables = git_variables(env)
+        variables = git_variables(env) | drivers.variables(env)
         key = root, head.version, *variables.items()
         if not (task := self._recent.get(key)):
             task = self._recent[key] = asyncio.create_task(self._look(key, root, variables))
@@ -79,7 +81,10 @@ class SharedStatus:
 
 
 def _status(root: str, env: Mapping[str, str]) -> Changes | None:
-    with Git(root, env).started("status", *_OPTIONS) as process:
+    git = Git(root, env)
+    for folder in git_folders(root)[-1:]:  # or a touched file with a filter would seem changed
+        git = drivers.with_filters(git, root, folder, Places.from_env().state, env)
+    with git.started("status", *_OPTIONS) as process:
         try:
             output: bytes = process.communicate(timeout=WAIT_SECONDS)[0]
         finally:

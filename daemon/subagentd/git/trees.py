@@ -113,7 +113,9 @@ class Tree:
         notes, is_whole = TreeNotes(layout.tree), False
         if spare and not self._reuse_pool.keep_if_occupied(spare):
             try:
-                is_whole = sparse.can_reuse(plan, spare) and move_unchanged_files(spare, layout)
+                # A key or an LFS object may have arrived since the spare was checked out.
+                fits = sparse.can_reuse(plan, spare) and not usage.named_filters(self.git, start)
+                is_whole = fits and move_unchanged_files(spare, layout)
             except (OSError, subprocess.CalledProcessError):
                 self.discard()
                 layout.tree.mkdir(parents=True)

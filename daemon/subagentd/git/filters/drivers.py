@@ -39,8 +39,8 @@ def variables(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def for_tree(git: Git, plan: TreePlan) -> Git:
-    trees, env = Path(plan.root).parents[1], plan.env | plan.filter_env
-    return with_filters(git, _checkout_of(git, plan), plan.git_dir, trees, env)
+    state, env = Path(plan.root).parents[2], plan.env | plan.filter_env
+    return with_filters(git, _checkout_of(git, plan), plan.git_dir, state, env)
 
 
 def _checkout_of(git: Git, plan: TreePlan) -> str:
@@ -49,13 +49,13 @@ def _checkout_of(git: Git, plan: TreePlan) -> str:
     return inner if is_within(inner, plan.origin) else plan.origin
 
 
-def with_filters(git: Git, checkout: str, git_dir: str, trees: Path, env: Mapping[str, str]) -> Git:
+def with_filters(git: Git, checkout: str, git_dir: str, state: Path, env: Mapping[str, str]) -> Git:
     """The same git, running the filters of this checkout. `env` is all that they get."""
 
     @cache
     def sandbox() -> str:
         try:
-            return shlex.join(read_only_prefix(checkout, trees.parent, env))
+            return shlex.join(read_only_prefix(checkout, state, env))
         except SandboxError as error:
             return _failing(f"It can run only in a sandbox, and there is none: {error}") + ";"
 

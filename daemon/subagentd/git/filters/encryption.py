@@ -13,6 +13,7 @@ from pathlib import Path
 
 from subagentd.git.command import Git, GitError, joined, listed
 from subagentd.git.filters import lfs, reading
+from subagentd.git.filters.lfs_process import Pointer
 from subagentd.git.filters.reading import files_in, filters_of, index_of
 from subagentd.git.filters.secret_text import SecretText
 from subagentd.git.filters.usage import ENCRYPTING_NAME, named_filters
@@ -151,8 +152,12 @@ def plain_blobs(git: Git, folder: Path, objects: Collection[str], start: str) ->
             plain.add(oid)
         else:
             secrets.add(path, text, content)
-    others = reading.blobs(git, {*objects} - plain, secrets.size_limit)
-    plain.update(oid for oid, content in others if secrets.source_of(content))
+    for oid, content in reading.blobs(git, {*objects} - plain, secrets.size_limit):
+        pointer = Pointer.parse(content)
+        is_small = pointer and pointer.size <= secrets.size_limit
+        file = lfs.agents_copy(folder / ".git", pointer) if pointer and is_small else None
+        if secrets.source_of(Path(file).read_bytes() if file else content):
+            plain.add(oid)
     git.filtering.plain_in_history.update(path for path, oid in versions if oid in plain)
     return plain
 

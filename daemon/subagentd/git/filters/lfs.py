@@ -31,6 +31,17 @@ def process_command(git: Git, git_dir: str) -> str:
     return shlex.join([python, "-ISB", lfs_process.__file__, *stores(git, git_dir)])
 
 
+def storing(git: Git) -> Git:
+    """A git that stores the content of the LFS files that it stages, unless it is a dry run."""
+    return git if git.objects else git.using(**{lfs_process.STORING_VARIABLE: "1"})
+
+
+def agents_copy(folder: Path, pointer: Pointer) -> str | None:
+    """The file with that content in an agent's git folder. Its hash is not checked."""
+    path = pointer.find([f"{folder}/lfs"])
+    return path if path and os.path.realpath(path) == path else None
+
+
 def missing(git: Git, objects: Collection[str]) -> dict[str, Pointer]:
     """The pointers among these git objects whose content is in no store."""
     if not git.filtering:
@@ -42,10 +53,9 @@ def missing(git: Git, objects: Collection[str]) -> dict[str, Pointer]:
 
 def collect(git: Git, folder: Path, objects: Collection[str]) -> None:
     """Copy what these git objects point to out of an agent's git folder, if its hash is right."""
-    theirs = f"{folder}/lfs"
-    if not git.filtering or not os.path.isdir(theirs):
+    if not git.filtering or not (folder / "lfs").is_dir():
         return
     store = stores(git, git.filtering.git_dir)[0]
     for pointer in missing(git, objects).values():
-        if (path := pointer.find([theirs])) and os.path.realpath(path) == path:
+        if path := agents_copy(folder, pointer):
             lfs_process.add(lfs_process.chunks_of(path), store, pointer)

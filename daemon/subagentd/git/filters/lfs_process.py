@@ -15,6 +15,8 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 MAX_POINTER_BYTES = 1024
+# Git also cleans a file just to compare it, before anyone has decided that it may be stored.
+STORING_VARIABLE = "SUBAGENTD_LFS_STORING"
 _MAX_PACKET_BYTES = 65516
 _POINTER = re.compile(
     rb"version https?://\S+\r?\n(ext-.*\n)*oid sha256:([0-9a-f]{64})\r?\nsize (\d+)\s*"
@@ -91,8 +93,7 @@ def _answer(is_clean: bool, stores: list[str]) -> Iterable[bytes]:
         size += len(packet)
     pointer = Pointer.parse(b"".join(start))
     if is_clean and size and not pointer:
-        # What git writes to another object folder is only looked at, and then thrown away.
-        store = None if "GIT_OBJECT_DIRECTORY" in os.environ else stores[0]
+        store = stores[0] if STORING_VARIABLE in os.environ else None
         return [add(itertools.chain(start, packets), store).text()]
     if not is_clean and pointer and (path := pointer.find(stores)):
         return chunks_of(path)
