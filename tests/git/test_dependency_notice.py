@@ -138,11 +138,12 @@ def test_the_agents_folder_is_looked_at_however_deep_and_its_name_stays_text(not
     assert ran_in == f"{root}/tree/{folder}\n"
 
 
-async def test_the_person_is_told_unless_a_setup_is_set(rpc, repo):
+async def test_person_and_agent_are_told_unless_a_setup_is_set(rpc, repo, model):
     commit(repo, {"go.sum": "old"})
     commit(repo, {"go.sum": "new"})
     [note] = (await rpc.run("hi", isolation="worktree", base="HEAD~"))["notes"]
     assert note.startswith("go.sum differs") and setup_in(note) == "go mod vendor"
+    assert "go.sum differs" in json.dumps(model.requests[0])
 
     await rpc.allow_commands()
     await rpc.call("settings.set", key="worktreeSetup", value="true")

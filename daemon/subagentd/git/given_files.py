@@ -16,6 +16,7 @@ from subagentd.policy.rules import is_within, lineage
 from subagentd.policy.tree_notes import TreeNotes
 from subagentd.workspace.trees.copying import clone, copy_out
 from subagentd.workspace.trees.freshness import outdate_products
+from subagentd.workspace.trees.uv_installs import keep_fresh
 
 # Past this, small folders become overlays too.
 _COPIED_ENTRIES = 2000
@@ -50,6 +51,7 @@ def give(git: Git, state: TreeState, layout: TreeLayout) -> None:
     layers = notes.layers()
     newest = min(max(gift.newest_ns for gift in gifts), time.time_ns())
     outdate_products(notes, layers, newest)
+    keep_fresh(notes)
     copy_out(notes, (layer for layer in layers if layer.path in foreign))
 
 
