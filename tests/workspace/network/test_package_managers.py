@@ -5,7 +5,6 @@ import io
 import json
 import ssl
 import sys
-import tarfile
 import zipfile
 from hashlib import sha256
 from pathlib import Path
@@ -16,6 +15,7 @@ from aiohttp import web
 
 from tests.support.model import call, steps
 from tests.support.needs import require
+from tests.support.packages import tarball
 from tests.support.repo import git, make_repo, write_files
 
 pytestmark = pytest.mark.slow
@@ -34,14 +34,6 @@ def wheel():
     with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
         for name, text in files.items():
             archive.writestr(name, text)
-    return data.getvalue()
-
-
-def tarball(files):
-    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz") as archive:
-        for name, text in files.items():
-            (entry := tarfile.TarInfo(name)).size = len(text)
-            archive.addfile(entry, io.BytesIO(text.encode()))
     return data.getvalue()
 
 
