@@ -97,6 +97,7 @@ async def enter(root, repo):
         machine.env |= job.trees.env
         return await machine.open(job.root, isolated_from=repo)
 
+    enter.machine = machine
     yield enter
     for workspace in machine.opened:
         await workspace.close()

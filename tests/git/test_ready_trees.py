@@ -9,6 +9,8 @@ from tests.git.support import commit, files_on, install
 from tests.support.model import call, steps
 from tests.support.needs import require
 from tests.support.repo import git, write_files
+from tests.workspace.fixtures import sh, use
+from tests.workspace.stand_ins import use_bubblewrap
 
 TREE = {"isolation": "worktree"}
 
@@ -174,3 +176,43 @@ async def test_a_link_in_place_of_the_checkouts_folder_shows_nothing(daemon, rpc
     await daemon.start()
     seen = await go_on(await daemon.connect(), agent)
     assert all("No such file" in each for each in seen[-2:])
+
+
+async def test_without_overlays_they_are_copied_and_still_at_one_path(root, trees, enter):
+    await use_bubblewrap(enter.machine, root, 'if "--userns" in a: sys.exit("no")')
+    job = await trees.start()
+    workspace = await enter(job)
+    assert await sh(workspace, "pwd; cat node_modules/left/*") == f"{trees.repo}\noriginal\n"
+    assert (job.root / "node_modules/left/index.js").exists()
+
+
+async def test_the_overlays_go_when_the_workspace_closes(trees, enter):
+    def namespaces():
+        links = (os.path.realpath(f"/proc/self/fd/{name}") for name in os.listdir("/proc/self/fd"))
+        return [link for link in links if "mnt:" in link]
+
+    workspace = await enter(await trees.start())
+    await sh(workspace, "echo changed > node_modules/left/index.js")
+    assert len(namespaces()) == 1
+    await workspace.close()
+    assert namespaces() == []
+    assert await use(workspace, "read", path="node_modules/left/index.js") == "changed\n"
+
+
+async def test_with_the_daemons_state_in_the_checkout_a_tree_keeps_its_own_path(idle_daemon, repo):
+    commit(repo, {".gitignore": "node_modules\n.cache\n"})
+    idle_daemon.home.rename(home := repo / ".cache")
+    idle_daemon.socket, idle_daemon.env["SUBAGENTD_HOME"] = home / "daemon.sock", str(home)
+    await idle_daemon.start()
+    _, [seen] = await outputs(
+        await idle_daemon.connect(), bash("pwd; ls -A; cat node_modules/left/*")
+    )
+    folder, *rest = seen.split()
+    assert folder.endswith("/tree") and rest == [
+        ".git",
+        ".gitignore",
+        "README.md",
+        "node_modules",
+        "src",
+        "original",
+    ]
