@@ -8,7 +8,7 @@ import pytest
 
 from tests.git.support import branches, commit, files_on, refused
 from tests.support.model import call, steps
-from tests.support.repo import git, write_files
+from tests.support.repo import git, make_repo, write_files
 
 GIT = shutil.which("git")
 WRITE = steps(call("write", path="a", content="text\n"))
@@ -116,6 +116,23 @@ async def test_a_merge_is_taken_back_if_the_user_has_edited_one_of_its_files(tre
     await trees.recover()
     assert git(repo, "status", "-s").split() == ["M", "other", "M", "untouched"]
     assert (repo / "other").read_text() == "mine"
+
+
+async def test_a_merge_that_is_taken_back_leaves_sparse_files_out_and_submodules_in_place(
+    trees, trap, repo
+):
+    lib = make_repo(repo / "lib", {"a": "1"})
+    git(repo, "submodule", "-q", "add", "./lib", "lib")
+    commit(repo, {"far/a": "1"})
+    git(repo, "sparse-checkout", "set", "--skip-checks", "lib")
+    job = await trees.finish({"far/a": "2", "lib/a": "2", "README.md": "2"})
+    trap.set("merge -q", f"touch {trap.dead}; kill -9 $$")
+    await refused("git", job.merge())
+    trap.dead.unlink()
+    write_files(repo, {"README.md": "mine"})
+    await trees.recover()
+    assert git(repo, "status", "-s") == "M README.md" and not (repo / "far").exists()
+    assert (lib / "a").read_text() == "1"
 
 
 async def test_a_lock_that_was_there_before_the_merge_is_left_alone(trees, repo):

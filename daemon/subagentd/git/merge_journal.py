@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from subagentd.git import processes
+from subagentd.git import processes, sparse
 from subagentd.git.command import Git, GitError, joined
 from subagentd.git.filters.reading import index_of, write_out
 from subagentd.git.visits import changed_at
@@ -61,8 +61,10 @@ class MergeJournal:
             with contextlib.suppress(OSError):
                 os.removedirs(os.path.dirname(f"{git.folder}/{path}"))
         entries = (f"{fields[0]} {fields[2]}\t{path}" for path, fields in old.items())
+        hidden = sparse.skipped(git).intersection(kept)
         git("update-index", "-z", "--index-info", stdin=joined(entries))
-        git("checkout-index", "-u", "-z", "--stdin", stdin=joined(kept))
+        git("update-index", "-z", "--skip-worktree", "--stdin", stdin=joined(hidden))
+        git("checkout-index", "-u", "-z", "--stdin", stdin=joined({*kept} - hidden))
         return was_locked or bool(kept or present)
 
 
