@@ -12,7 +12,7 @@ FILES = {"app/a": "a\n", "big/.gitignore": "*.o\n", "big/b": "b\n", "big/c": "c\
 @pytest.fixture(scope="module")
 def upstream(tmp_path_factory):
     folder = make_repo(tmp_path_factory.mktemp("partial") / "upstream", {"app/a": "old\n"})
-    commit(folder, FILES)
+    commit(folder, FILES | {"doc/.gitattributes": "*.md text\n"})
     git(folder, "config", "uploadpack.allowFilter", "true")
     return folder
 
@@ -48,7 +48,9 @@ async def test_a_sparse_clone_stays_sparse_and_fetches_nothing(
     commit(job.root, {"app/a": "new\n"})
     record = await job.save({"big/new": "1\n", "big/b": "over\n"})
     assert record.error is None and record.diffstat.files == 3
-    assert files_on(repo, record.branch) == sorted([*FILES, "app/mine", "big/new"])
+    assert files_on(repo, record.branch) == sorted(
+        [*FILES, "app/mine", "big/new", "doc/.gitattributes"]
+    )
     assert "b/big/new" in (await job.diff()).patch
 
     await job.open()
@@ -69,6 +71,16 @@ async def test_a_commit_beside_unfetched_files_is_saved(trees, root, upstream):
     git(job.root, "commit", "-qm", "Outside the cone")
     tip = git(job.root, "rev-parse", "HEAD")
     assert git(repo, "rev-parse", (await job.save()).branch) == tip
+
+
+async def test_a_save_that_needs_unfetched_attributes_waits_for_them(trees, root, upstream):
+    repo = clone(root, upstream, "--sparse", "--filter=blob:none")
+    job, fetched = await trees.start(cwd=repo), promised(repo)
+    error = (await job.save({"doc/new.md": "1"})).error
+    assert promised(repo) == fetched
+    git(repo, *re.search("`git (.+)`", error)[1].split())
+    await job.merge()
+    assert "doc/new.md" in files_on(repo, "HEAD")
 
 
 @pytest.mark.parametrize("kind", ["blob:none", "tree:0"])

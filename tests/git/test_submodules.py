@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from subagentd.policy import protected
 from tests.git.support import branches, commit, files_on, refused
 from tests.support.repo import git, make_repo, write_files
 from tests.workspace.fixtures import fails, sh
@@ -97,28 +98,36 @@ async def test_a_merge_is_refused_whole_for_the_persons_changes(trees, repo):
 
 async def test_protected_paths_stay_out_and_no_config_of_the_agents_is_obeyed(trees, repo, root):
     job = await trees.start()
-    commit(job.root / "lib", {".mcp.json": "{}", "b": "1", ".gitattributes": "a filter=own\n"})
+    commit(job.root / "lib", {".mcp.json": "{}", "b": "1"})
     commit(job.root, {})
     for key in ("core.fsmonitor", "filter.own.clean"):
-        git(job.root / "lib", "config", key, f"touch {root}/ran; false")
-    write_files(job.root, {"lib/a": "b\n", "lib/.claude/x": "1"})
+        git(job.root / "lib/deep", "config", key, f"touch {root}/ran; false")
+    write_files(job.root / "lib", {"deep/.gitattributes": "d filter=own\n", "deep/d": "e\n"})
+    write_files(job.root, {"lib/.claude/x": "1"})
     await job.diff()
     await job.save()
     assert not (root / "ran").exists() and "lib/.claude/" in job.notes[0]
     for revision in ("subagent/fix", "subagent/fix~"):
         link = git(repo, "rev-parse", f"{revision}:lib")
-        assert files_on(repo / "lib", link) == [".gitattributes", ".gitmodules", "a", "b", "deep"]
+        assert files_on(repo / "lib", link) == [".gitmodules", "a", "b", "deep"]
 
 
 async def test_the_shell_commits_in_a_submodule_and_cannot_configure_it(trees, repo, enter):
+    write_files(repo / "lib/deep", {".git/info/exclude": "node_modules\n", "node_modules/x/i": "1"})
     job = await trees.start()
     workspace = await enter(job)
+    assert await sh(workspace, "cat lib/deep/node_modules/x/i; git status -s") == "1"
     await sh(workspace, "git -C lib/deep commit --allow-empty -m inside && git status")
     for command in ("git config a.b c", "touch .git/hooks/pre-commit", "mv .git other"):
         await fails(workspace, f"cd lib/deep && {command}")
     await fails(workspace, "rm -r lib")
     assert files_on(repo, (await job.save()).branch) == [".gitmodules", "README.md"]
     assert "lib is no longer a submodule" in (await job.merge()).notes[0]
+
+
+def test_the_git_folders_of_a_checkouts_nested_submodules_are_protected(repo):
+    found = protected.named_by_git(shutil.which("git"), str(repo), str(repo), {})
+    assert list(found) == [f"{repo}/lib/.git", f"{repo}/lib/deep/.git"]
 
 
 async def test_files_in_an_uninitialised_submodule_get_a_branch_of_their_own(trees, repo):
