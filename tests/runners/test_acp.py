@@ -272,3 +272,10 @@ async def test_a_deeply_nested_call_ends_the_run_with_its_cause(rpc, depth):
     record = await rpc.run(steps({"emit": frame % call}), runner="scripted")
     assert (record["status"], record["reason"]) == ("error", "runner")
     assert "nested more than 64 levels" in record["error"]
+
+
+async def test_it_is_told_its_situation_but_not_of_our_tools(rpc, outsider, repo):
+    await rpc.run("the task", runner="online", check="true")
+    [prompt] = outsider.prompts
+    assert str(repo) in prompt and "Network: open." in prompt and "`why`" not in prompt
+    assert prompt.endswith("must pass:\ntrue\n\n# Your task\n\nthe task")
