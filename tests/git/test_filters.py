@@ -1,3 +1,4 @@
+import contextlib
 import socket
 import subprocess
 import sys
@@ -208,3 +209,40 @@ async def test_a_secret_does_not_reach_the_lfs_store(trees, repo, encrypted):
     assert "plain text that must be encrypted, in a.png" in job.notes[-1]
     assert "attribute" in (await job.save({".gitattributes": "*.key filter=lfs\n"})).error
     assert not list(repo.glob(".git/lfs/objects/*"))
+
+
+@pytest.mark.slow
+async def test_a_filter_that_reads_the_named_file_gets_the_trees(trees, repo):
+    commit(repo, {".gitattributes": "*.up filter=up\n", "d/up": 'tr a-z A-Z < "$1"', "d/a.up": "A"})
+    set_filter(repo, "up", clean="sh d/up %f")
+    job = await trees.finish({"d/a.up": "changed", "new/e/-b c.up": "new"})
+    files = (f"{job.record.branch}:{path}" for path in ("d/a.up", "new/e/-b c.up"))
+    assert git(repo, "show", *files) == "CHANGEDNEW" and (repo / "d/a.up").read_text() == "A"
+
+
+async def test_a_persons_git_in_the_tree_runs_none_of_the_agents_code(trees, repo, root):
+    commit(repo, {"tidy": "cat"})
+    set_filter(repo, "tidy", clean="sh tidy %f")
+    job = await trees.start()
+    write_files(
+        job.root, {"tidy": f"touch {root}/ran", ".gitattributes": "* filter=tidy", "a": "1"}
+    )
+    assert git(job.root, "hash-object", "a") == git(job.root, "hash-object", "--no-filters", "a")
+    with contextlib.suppress(subprocess.CalledProcessError):
+        git(job.root, "add", "tidy")
+    assert not (root / "ran").exists()
+
+
+@pytest.mark.slow
+async def test_a_filters_program_in_the_home_is_shown_unless_the_project_links_to_it(
+    trees, repo, root
+):
+    program = root / "user/tools/up"
+    write_files(root, {program: "#!/bin/sh\ntr a-z A-Z"})
+    program.chmod(0o755)
+    commit(repo, {".gitattributes": "a filter=up\n", "a": "A"})
+    set_filter(repo, "up", clean=program)
+    assert git(repo, "show", f"{(await trees.finish({'a': 'b'})).record.branch}:a") == "B"
+    (repo / "link").symlink_to(program)
+    git(repo, "config", "filter.up.clean", str(repo / "link"))
+    assert "not found" in (await refused("noIsolation", trees.plan())).message

@@ -24,6 +24,8 @@ _SECRET_TEXT = re.compile(
 )
 _NAMES_A_PATH = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
 _INCLUDES = ("include.", "includeif.")
+_NAMES_MORE = re.compile(rb'\[include|\[filter (?!"lfs")', re.IGNORECASE)
+_FULL_PATH_FIRST = re.compile(r"""(["'])(/.*?)\1|~?/\S+""")
 _MAX_FILES = 50
 
 _Setting = tuple[str, str | None]
@@ -47,13 +49,15 @@ class UserConfig:
         self.files: dict[str, ConfigFile] = {}
         self.named = [f"{folder}/ignore", f"{folder}/attributes"]
         """What else git reads: ignore rules, attributes, hooks and the message template."""
+        self.filter_programs: list[str] = []
+        """Those that are named by their full path."""
         for path in (f"{home}/.gitconfig", f"{folder}/config", env.get("GIT_CONFIG_GLOBAL", "")):
             self._add(path)
 
     def add_includes_of(self, path: str) -> None:
-        """For a repository's own file. Most include nothing, which shows without running git."""
+        """For a repository's own file. Most name nothing, which shows without running git."""
         with suppress_unless_shortage():
-            if b"[include" in Path(path).read_bytes().lower() and (file := self._load(path)):
+            if _NAMES_MORE.search(Path(path).read_bytes()) and (file := self._load(path)):
                 self._add_named_in(path, file)
 
     def _add(self, path: str) -> None:
@@ -67,6 +71,8 @@ class UserConfig:
                 self._add(self._target(path, value))
             elif key in _NAMES_A_PATH and (value or "").startswith(("/", "~")):
                 self.named.append(self._target(path, value))
+            elif key.startswith("filter.") and (found := _FULL_PATH_FIRST.match(value or "")):
+                self.filter_programs.append(self._target(path, found[2] or found[0]))
 
     def _target(self, path: str, value: str | None) -> str:
         return os.path.join(os.path.dirname(path), expand_home(value or "", {"HOME": self._home}))

@@ -281,6 +281,7 @@ class PathPolicy:
         for folder in committing.git_folders(context.isolated_from or self.root)[-1:]:
             config.add_includes_of(f"{folder}/config")
             self._show(protected.borrowed_objects(folder))
+        self._show_programs(homes, config.filter_programs)
         named = [path for path in config.named if os.path.exists(path)]
         self._show(path for path in map(self._real, named) if not homes.is_too_wide(path))
         self._show_links_to([*named, *config.files])
@@ -289,6 +290,17 @@ class PathPolicy:
             if self.is_private(path) or (file.has_credentials and self._can_cover(path)):
                 self.rules.limit(path, HIDDEN)
                 self.stand_ins[path] = file.copy_in(f"{context.places.state}/git-config")
+
+    def _show_programs(self, homes: Homes, programs: list[str]) -> None:
+        """None that goes by a link that an agent could have made."""
+        context, found = self._context, toolchains.Toolchains(homes)
+        projects = [self.root, *self._writable, context.isolated_from or self.root]
+        for program in programs:
+            with contextlib.suppress(OSError):
+                target, links = resolve(program, self._read_link)
+                if not any(is_within(path, each) for path in (target, *links) for each in projects):
+                    found.add_program(program)
+        self._show(found.paths)
 
     def _cover_settings(self, in_toolchains: Iterable[str], workspace: list[str]) -> None:
         """Builds need the mirrors and linkers that are set beside a registry's token."""

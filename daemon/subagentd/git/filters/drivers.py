@@ -31,6 +31,18 @@ _TREES_VARIABLES = (
     "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_COMMON_DIR GIT_PREFIX "
     "GIT_OBJECT_DIRECTORY GIT_ALTERNATE_OBJECT_DIRECTORIES"
 )
+# Some filters look at the file that %f names: transcrypt stores nothing for one that is not there.
+# So they run among links to the checkout's files, where that one has the content to be cleaned.
+# Outside a sandbox it is a folder, since the command might load it as code.
+_SHOW_FILE = (
+    """top=$(mktemp -d) || exit; trap 'rm -rf "$top"' EXIT; cat > "$top/content" || exit; """
+    'from=$PWD; at=$top/view; rest=%f/; export GIT_DIR="$PWD/.git"; '
+    'while [ -n "$rest" ]; do mkdir "$at" || exit; [ -d "$from" ] && '
+    """find "$from/." ! -name . -prune -exec sh -c 'ln -s "$@" "$0"' "$at" {} +; """
+    'at=$at/${rest%%%%/*}; from=$from/${rest%%%%/*}; rest=${rest#*/}; rm -f "$at"; done; '
+    'if [ -w .git ] && [ -s "$top/content" ]; then mkdir -p "$at/withheld"; '
+    'else cp "$top/content" "$at"; fi && cd "$top/view" &&'
+)
 
 
 def variables(env: Mapping[str, str]) -> dict[str, str]:
@@ -109,7 +121,10 @@ def _commands(git: Git, name: str) -> dict[str, str]:
     commands = git.drivers[name]
     if "process" in commands:
         return {"process": commands["process"]}
-    return {"clean": "cat", "smudge": "cat"} | commands
+    clean = commands.get("clean", "cat")
+    if "%f" in re.findall("%[%f]", clean):
+        clean = f'{_SHOW_FILE} ({clean}) < "$top/content"'
+    return {"clean": clean, "smudge": commands.get("smudge", "cat")}
 
 
 def _settings(name: str, commands: dict[str, str]) -> dict[str, str]:
