@@ -18,7 +18,7 @@ from subagentd.util.files import TEMPORARY_PREFIX, open_folder
 from subagentd.util.gil import GilYielder
 
 # Below both, copying the files is quicker than asking git which of them it has.
-_FEW_FILES, _FEW_BYTES = 1000, 8 << 20
+_FEW_FILES, _FEW_BYTES = 200, 8 << 20
 # A second change within one tick of the file system's clock would leave a file's times as they are.
 _TICK_NS = 20_000_000
 UNKNOWN_SIGNATURE = (0, 0, 0)

@@ -21,7 +21,7 @@ TIMEOUT_SECONDS = 600
 # Checkouts keep every core busy, and the loop must not have to queue behind them.
 LOW_PRIORITY = ("nice", "-n", "10")
 # These are over in less time than it takes to start `nice`.
-_QUICK = ("config", "rev-parse", "for-each-ref", "merge-base")
+_QUICK = ("config", "rev-parse", "for-each-ref", "merge-base", "update-ref", "commit-tree")
 # A person waits for these, and a merge locks their index, so a busy machine must not starve them.
 _INTERACTIVE = ("merge", "merge-tree", "diff-tree")
 # These change the user's repository, so if the daemon dies, the next one lets them finish.
