@@ -40,8 +40,12 @@ from subagentd.events.bus import EventBus
 from subagentd.git.manager import WorktreeManager
 from subagentd.git.status import SharedStatus
 from subagentd.landing.execution import Execution
+from subagentd.landing.merging import Merging
 from subagentd.landing.opening import Opening
+from subagentd.landing.queue import MergeQueue
 from subagentd.landing.review import Review
+from subagentd.landing.round import MergeServices
+from subagentd.landing.trials import Trials
 from subagentd.landing.undo import UndoService
 from subagentd.planning.credentials import CredentialSources
 from subagentd.planning.planner import Planner
@@ -50,6 +54,7 @@ from subagentd.providers.catalog import ModelCatalog
 from subagentd.providers.client import ModelClient
 from subagentd.rpc.handlers import build_dispatcher
 from subagentd.rpc.server import RpcServer
+from subagentd.run.agent import Agent
 from subagentd.run.services import RunServices
 from subagentd.runner.dispatch import RunnerDispatch
 from subagentd.runner.loop import TurnLoop
@@ -58,6 +63,7 @@ from subagentd.store.agents import AgentStore
 from subagentd.store.database import Database
 from subagentd.store.events import EventLog, Scope
 from subagentd.store.groups import GroupStore
+from subagentd.store.merges import MergeStore
 from subagentd.store.schedules import ScheduleStore
 from subagentd.store.sessions import SessionStore
 from subagentd.store.shrinking import Shrinker
@@ -167,7 +173,7 @@ class SubagentRuntime:
             self.planner,
             self.groups,
             self.removal,
-            self.recovery.keep_time,
+            self._run_began,
         )
         delegation = DelegationTools(self.registry, self.agents, self._store)
         tools |= {tool.name: tool for tool in delegation.tools()}
@@ -177,6 +183,15 @@ class SubagentRuntime:
         self.opening = Opening(self.registry, self._worktrees)
         self.execution = Execution(self.registry, self.opening, services)
         self.review = Review(self.registry, self._worktrees, self._checkpoints)
+        merge_services = MergeServices(
+            self.registry, self.settings, Trials(services, self.settings), self.bus
+        )
+        self._merge_queue = MergeQueue(
+            MergeStore(self._database), merge_services, self.agents, self._worktrees, self.projects
+        )
+        self.merging = Merging(
+            self._merge_queue, self.registry, self.groups, self._worktrees, self._store
+        )
         self.undo = UndoService(self.registry, services)
         self.retention = Retention(
             self.removal,
@@ -206,6 +221,7 @@ class SubagentRuntime:
         await self._mcp_servers.processes.tidy()
         async with self._database.using_reserve():
             await self.recovery.recover()
+            await self._merge_queue.recover()
             await self._database.stored_unless_full()
         await self._server.start(instance.listener)
         on_ready()
@@ -220,6 +236,7 @@ class SubagentRuntime:
         self._tasks.stop_loops()
         self.recovery.beat()
         await self.execution.stop()
+        await self._merge_queue.close()
         await self.agents.close()
         await self._server.finish_requests()
         await self._close_parts()
@@ -305,6 +322,10 @@ class SubagentRuntime:
         await self._checkpoints.close()
         await self._models.close()
         await self._database.close()
+
+    def _run_began(self, agent: Agent) -> None:
+        self.recovery.keep_time()
+        self._merge_queue.run_began(agent)
 
     def _tree_saved(self, agent: str, worktree: Worktree) -> None:
         self._tasks.start(self.registry.tree_saved(agent, worktree))

@@ -33,6 +33,10 @@ class ErrorKind(IntEnum):
     git = 1051
     conflict = 1052
     unmerged = 1053
+    checkFailed = 1054
+    redTarget = 1055
+    hookFailed = 1056
+    notPublished = 1057
 
 
 class RpcError(Exception):

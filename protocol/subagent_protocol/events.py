@@ -7,8 +7,9 @@ import msgspec
 from subagent_protocol.agent_types import TypesChanged
 from subagent_protocol.approvals import Approval, ApprovalAnswered
 from subagent_protocol.groups import GroupState
+from subagent_protocol.merges import MergeCheck, Merged, MergeFix, StayedOut
 from subagent_protocol.messages import Origin
-from subagent_protocol.records import AgentRecord, Check, Question, Usage
+from subagent_protocol.records import AgentRecord, Check, Landing, Question, Usage
 from subagent_protocol.schedules import Schedule
 from subagent_protocol.settings import Diagnostic, Settings
 from subagent_protocol.wire import Timestamp, Wire
@@ -152,6 +153,11 @@ QUESTION_ANSWERED = "subagents:question_answered"
 NOTIFIED = "subagents:notified"
 CHECK_STARTED = "subagents:check_started"
 CHECKED = "subagents:checked"
+MERGE_QUEUED = "subagents:merge_queued"
+MERGE_CHECK = "subagents:merge_check"
+MERGE_FIX = "subagents:merge_fix"
+MERGED = "subagents:merged"
+MERGE_FAILED = "subagents:merge_failed"
 GROUP_DONE = "subagents:group_done"
 SCHEDULE_DUE = "subagents:schedule_due"
 REMOVED = "subagents:removed"
@@ -185,6 +191,11 @@ DATA_TYPES: dict[str, type[Wire]] = {
     NOTIFIED: Notified,
     CHECK_STARTED: Check,
     CHECKED: Check,
+    MERGE_QUEUED: Landing,
+    MERGE_CHECK: MergeCheck,
+    MERGE_FIX: MergeFix,
+    MERGED: Merged,
+    MERGE_FAILED: StayedOut,
     GROUP_DONE: GroupState,
     SCHEDULE_DUE: Schedule,
     REMOVED: Removed,

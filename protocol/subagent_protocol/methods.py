@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 from subagent_protocol import (
     approvals,
     groups,
+    merges,
     models,
     params,
     results,
@@ -78,7 +79,14 @@ ANSWER = Method("agents.answer", params.Answer, AgentRecord, "Answer an agent's 
 COMPACT = Method("agents.compact", params.AgentRef, AgentRecord, "Compact before the next request.")
 DIFF = Method("agents.diff", params.AgentRef, worktrees.Diff, "Get an agent's changes.")
 UNDO = Method("agents.undo", undo.Undo, undo.Undone, "Take back an agent's changes to files.")
-MERGE = Method("agents.merge", worktrees.Merge, worktrees.Merged, "Merge an agent's branch.")
+MERGE = Method("agents.merge", merges.Merge, merges.Merged, "Check and merge an agent's branch.")
+MERGE_ALL = Method(
+    "merges.add", merges.MergeAll, merges.MergeReport, "Queue many agents, and wait for all."
+)
+MERGE_WAIT = Method(
+    "merges.wait", params.Wait, AgentRecord, "Wait until an agent has left the merge queue."
+)
+MERGE_CANCEL = Method("merges.cancel", params.AgentRef, AgentRecord, "Take an agent out of it.")
 EXEC = Method("agents.exec", Exec, Exited, "Run a command of yours in its workspace.")
 OPEN = Method("agents.open", params.AgentRef, worktrees.Opened, "Get a folder with its work.")
 REMOVE = Method(

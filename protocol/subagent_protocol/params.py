@@ -9,6 +9,7 @@ from subagent_protocol.wire import Count, Dollars, NonBlank, Params, Seconds, Th
 
 Folder = Annotated[str, Meta(max_length=4096, description="An absolute path.")]
 Label = Annotated[str, Meta(pattern=r"\S", max_length=200)]
+Command = Annotated[str, Meta(pattern=r"\S", max_length=100_000)]
 PageSize = Annotated[int, Meta(ge=1, le=1000)]
 Environment = Annotated[
     dict[str, str],
@@ -21,7 +22,10 @@ class Initialize(Params):
 
 
 class RunOptions(Params, kw_only=True):
-    """A bridge that acts for a model sets `caller` to `model`, and can then widen nothing."""
+    """A bridge that acts for a model sets `caller` to `model`, and can then widen nothing.
+
+    With `merge`, its work joins the merge queue when the run succeeds. `fix` is that of the merge.
+    """
 
     prompt: NonBlank
     model: Label | None = None
@@ -31,8 +35,10 @@ class RunOptions(Params, kw_only=True):
     max_tokens: Count | None = None
     max_seconds: Seconds | None = None
     fallback_models: Annotated[list[Label], Meta(max_length=20)] | None = None
-    check: Annotated[str, Meta(pattern=r"\S", max_length=100_000)] | None = None
+    check: Command | None = None
     check_attempts: Annotated[int, Meta(ge=1, le=100)] | None = None
+    merge: bool | None = None
+    fix: bool | None = None
     output_schema: dict[str, Any] | None = None
     network: bool | None = None
     approve_all: bool = False

@@ -1,7 +1,7 @@
 """The record: everything a client may know about an agent, short of its transcript."""
 
 from enum import StrEnum
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import UNSET
 
@@ -98,6 +98,19 @@ class Worktree(Value, frozen=True):
     error: str | None = None
 
 
+class Landing(Wire):
+    """How far an isolated agent's work has got. `reason` says why it last stayed out.
+
+    `commit` took it into the branch `into`, and `url` is its pull request.
+    """
+
+    state: Literal["unmerged", "queued", "merged", "pushed", "conflict"]
+    into: str | None = None
+    commit: str | None = None
+    reason: str | None = None
+    url: str | None = None
+
+
 class Question(Wire):
     text: str
     deadline: Timestamp
@@ -158,6 +171,7 @@ class AgentRecord(Wire, kw_only=True):
     key_variable: str | None = None
     session_id: str | None = None
     worktree: Worktree | None = None
+    landing: Landing | None = None
     parent_id: str | None = None
     tool_call_id: str | None = None
     group: str | None = None

@@ -62,6 +62,7 @@ class Settings(Value, frozen=True):
     max_depth: Annotated[int, Meta(ge=1, le=10)] = 2
     max_tree_size: Annotated[int, Meta(ge=2, le=10_000)] = 25
     pass_env: list[_Variable] = []
+    check: NonBlank | None = None
     worktree_setup: NonBlank | None = None
     runners: dict[NonBlank, RunnerSettings] = {}
 

@@ -1,7 +1,5 @@
 """Reviewing, merging and removing an isolated agent's work."""
 
-from typing import Literal
-
 from subagent_protocol.params import AgentRef
 from subagent_protocol.records import Diffstat
 from subagent_protocol.wire import Wire
@@ -21,19 +19,6 @@ class Diff(Wire):
     truncated: bool
     unsure: list[str] = []
     left_out: list[str] = []
-
-
-class Merge(AgentRef, kw_only=True):
-    """Into the branch that is checked out where the agent was spawned."""
-
-    squash: bool = False
-
-
-class Merged(Wire):
-    into: str
-    commit: str
-    how: Literal["fastForward", "merge", "squash", "alreadyMerged"]
-    notes: list[str] = []
 
 
 class Opened(Wire):

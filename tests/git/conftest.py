@@ -4,7 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from subagent_protocol.merges import Merged
 from subagent_protocol.records import Worktree
+from subagentd.git.landing import moving, proposals
+from subagentd.git.landing import target as targets
+from subagentd.git.landing.proposals import Wish
 from subagentd.git.manager import WorktreeManager
 from tests.support.repo import write_files
 from tests.workspace.fixtures import Machine
@@ -35,8 +39,22 @@ class Job:
     async def diff(self):
         return await self.trees.manager.diff(self.plan, self.record)
 
-    async def merge(self, squash=False):
-        return await self.trees.manager.merge(self.plan, self.record, squash=squash, message="In")
+    async def merge(self, squash=False, into=None, force=False):
+        """What a round of the merge queue does with git, for one agent."""
+
+        def merge(tree):
+            git, state = tree.checkout(), tree.state
+            target = targets.resolve(git, self.plan, into)
+            head, wish = targets.tip(target, self.plan), Wish(target.name, "In", squash, force)
+            proposal = proposals.propose(git, state, head, wish)
+            moving.require_room(target, state, head, proposal.commit)
+            proposals.note_proposal(tree.git, tree.store, state, proposal)
+            is_new = proposal.commit != head
+            notes = is_new and moving.move(tree.store, target, [state], head, proposal.commit)
+            return Merged(target.name, proposal.commit, proposal.how, notes or [])
+
+        await self.trees.manager.take_in_changes(self.plan, self.record)
+        return await self.trees.manager.with_tree(self.plan, self.record, "Could not merge", merge)
 
     async def remove(self, force=False):
         return await self.trees.manager.remove(self.plan, self.record, force=force)

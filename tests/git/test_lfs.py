@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from subagentd.git.merge_journal import MergeJournal, Move
+from subagentd.git.landing.journal import MergeJournal, Move
 from subagentd.git.status import SharedStatus, read_head
 from tests.git.support import commit, refused
 from tests.support.model import call, steps

@@ -43,7 +43,7 @@ class AgentManager:
         planner: Planner,
         groups: Groups,
         removal: Removal,
-        on_admit: Callable[[], None],
+        on_admit: Callable[[Agent], None],
     ) -> None:
         self._admission = services.admission
         self._store = services.store
@@ -92,6 +92,10 @@ class AgentManager:
         async with turn:
             agent = await self._resume(request, None)
         return await self._acknowledge(agent)
+
+    async def resume_within_budget(self, request: params.Resume) -> None:
+        """For more work on the same task, so what the last run has spent still counts."""
+        await self._resume(request, None, keeps_spend=True)
 
     async def fork(self, request: params.Fork, turn: asyncio.Lock) -> AgentRecord:
         async with turn:
@@ -272,7 +276,9 @@ class AgentManager:
         after = [*dict.fromkeys([*ids, base.id] if base else ids)]
         return replace(request, after=after, base_from=base.id if base else None)
 
-    async def _resume(self, request: params.Resume, parent: Parent | None) -> Agent:
+    async def _resume(
+        self, request: params.Resume, parent: Parent | None, *, keeps_spend: bool = False
+    ) -> Agent:
         reference = params.AgentRef(id=request.id, cwd=request.cwd)
         async with self._registry.at_rest(reference) as last:
             self._refuse_if_full(is_child=parent is not None)
@@ -284,6 +290,8 @@ class AgentManager:
                 partial(self._planner.next_run, last.record, spec, last.progress, request, parent)
             )
             group = await self._groups.of(last.record)
+            if keeps_spend:
+                plan.progress.spent = last.progress.spent
             agent = await self._admit(plan, parent)
             if group:
                 group.uncount(last.record.status)
@@ -302,7 +310,7 @@ class AgentManager:
         state = RunState(plan.record, plan.spec, plan.progress, self._store, self._bus)
         agent = self._registry.add(state, plan.models, group, parent)
         agent.submit(plan.messages)
-        self._on_admit()
+        self._on_admit(agent)
         return agent
 
     async def _acknowledge(self, agent: Agent, key: str | None = None) -> AgentRecord:

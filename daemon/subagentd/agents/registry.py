@@ -110,6 +110,17 @@ class AgentRegistry:
             limit=request.limit,
         )
 
+    async def members(self, group: Group) -> list[AgentRecord]:
+        """Oldest first."""
+        await self._store.stored_unless_full()
+        records: list[AgentRecord] = []
+        request = params.ListAgents(cwd=group.project, group=group.name, limit=1000)
+        while True:
+            records += (page := await self.list_page(request)).agents
+            if page.cursor is None:
+                return records[::-1]
+            request = replace(request, cursor=page.cursor)
+
     @asynccontextmanager
     async def at_rest(
         self, reference: params.AgentRef, *, to_remove: bool = False
@@ -132,6 +143,13 @@ class AgentRegistry:
 
     async def load(self, agent_id: str) -> RunState:
         return self._state_of(await self._store.load(agent_id))
+
+    async def latest(self, agent_id: str) -> RunState:
+        """Running or not. Hold its lock to change it."""
+        if not self.under_way(agent_id):
+            await self._store.stored(patient=True)
+        agent = self.under_way(agent_id)
+        return agent.state if agent else await self.load(agent_id)
 
     async def unfinished(self) -> list[RunState]:
         return [self._state_of(stored) for stored in await self._store.unfinished()]

@@ -67,6 +67,11 @@ class Removal:
 
     async def _remove(self, state: RunState, *, force: bool) -> Removed:
         services, record, branch, commit = self._services, state.record, None, None
+        if record.landing and record.landing.state == "queued":
+            message = (
+                f"It is in the merge queue. `subagent merge --cancel {record.id}` takes it out."
+            )
+            raise RpcError(ErrorKind.wrongState, message)
         for other in self._registry.live.values():
             if other.state.phase is Phase.BLOCKED and record.id in other.record.after:
                 message = (

@@ -15,10 +15,11 @@ from msgspec.structs import replace
 
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.records import Worktree
-from subagent_protocol.worktrees import Diff, Merged
+from subagent_protocol.worktrees import Diff
 from subagentd.git import branches, child_branches, processes, review
 from subagentd.git.command import Git, GitError
-from subagentd.git.planning import make_plan
+from subagentd.git.landing import moving
+from subagentd.git.planning import make_plan, throwaway_plan
 from subagentd.git.reuse_pool import ReusePool, SpareKey
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeState, TreeStore
@@ -88,6 +89,12 @@ class WorktreeManager:
                 await self.abandon(plan)
                 raise
             return plan, notes
+
+    async def plan_throwaway(self, like: TreePlan, commit: str) -> TreePlan:
+        """For a tree that is never saved, of the same repository. `discard` must follow `open`."""
+        name = f"check-{os.urandom(6).hex()}"
+        with _as_rpc_error("Could not plan a tree for the check"):
+            return await self._run(throwaway_plan, self._store, like, name, commit)
 
     async def abandon(self, plan: TreePlan) -> None:
         """Undo `plan` for a spawn that was refused. A failure is logged, not raised."""
@@ -325,20 +332,22 @@ class WorktreeManager:
             note(valid_text(f"The parent's worktree did not get the new {branch}: {error}."))
 
     async def diff(self, plan: TreePlan, worktree: Worktree) -> Diff:
-        return await self._with_tree(plan, worktree, "Could not compare", Tree.diff)
+        return await self.with_tree(plan, worktree, "Could not compare", Tree.diff)
 
-    async def merge(
-        self, plan: TreePlan, worktree: Worktree, *, squash: bool, message: str
-    ) -> Merged:
-        # Two merges into one checkout would fail on each other's locks.
-        async with self._lock(plan.origin), self._lock(plan.agent_id):
+    async def take_in_changes(self, plan: TreePlan, worktree: Worktree) -> None:
+        """Before a merge: save what a person has changed in a tree that stayed."""
+        async with self._lock(plan.agent_id):
             with _as_rpc_error("Could not merge"):
                 tree = await self._tree(plan, worktree)
                 if not self._in_use(plan.agent_id) and await self._run(lambda: tree.holds_work):
                     await self._run(tree.save_changes_by_hand)
                     saved = await self._give_up(tree, await self._run(tree.record), None)
                     self._announce(plan.agent_id, saved)
-                return await self._run(tree.merge, squash, message)
+
+    async def discard(self, plan: TreePlan) -> None:
+        """A throwaway tree, whatever is in it."""
+        self._open.discard(plan.agent_id)
+        await uninterrupted(self.remove(plan, Worktree(None, None, plan.base), force=True))
 
     async def is_merged(self, plan: TreePlan, worktree: Worktree) -> bool:
         """Whether removing it would lose nothing."""
@@ -351,7 +360,7 @@ class WorktreeManager:
             )
             return is_saved and not review.unmerged_branches(tree.git, tree.state)
 
-        return await self._with_tree(plan, worktree, "Could not compare", check)
+        return await self.with_tree(plan, worktree, "Could not compare", check)
 
     async def remove(
         self, plan: TreePlan, worktree: Worktree, *, force: bool
@@ -387,7 +396,7 @@ class WorktreeManager:
             raise RpcError(ErrorKind.wrongState, message)
         deleted: tuple[str | None, str | None] = None, None
         if await self._run(os.path.isdir, plan.git_dir):
-            deleted = await self._with_tree(plan, worktree, "Could not remove the work", delete)
+            deleted = await self.with_tree(plan, worktree, "Could not remove the work", delete)
         else:
             await self._run(delete_without_repository)
         self._kept.pop(plan.agent_id, None)
@@ -425,7 +434,7 @@ class WorktreeManager:
         merging, plans, strays = await asyncio.to_thread(look_around)
         for state in merging:
             try:
-                await self._run((await self._tree(state.plan, _last_known(state))).finish_merge)
+                await self._run(moving.finish, store, state)
             except (GitError, OSError) as error:
                 log.warning("A merge in %s could not be finished: %s", state.plan.origin, error)
         for plan in plans:
@@ -435,7 +444,10 @@ class WorktreeManager:
                 await self.abandon(plan)
         for state in strays:
             agent_id = state.plan.agent_id
-            if await self._run(was_changed_by_hand, agent_id, self._in_use(agent_id)):
+            if state.plan.is_throwaway:
+                with contextlib.suppress(RpcError):
+                    await self.discard(state.plan)
+            elif await self._run(was_changed_by_hand, agent_id, self._in_use(agent_id)):
                 self._kept[agent_id] = state.plan, _last_known(state)
             else:
                 await self._save_late(state.plan, _last_known(state))
@@ -455,9 +467,10 @@ class WorktreeManager:
         with contextlib.suppress(OSError):
             await asyncio.to_thread(self._token_link.unlink)
 
-    async def _with_tree(
+    async def with_tree(
         self, plan: TreePlan, worktree: Worktree, failure: str, work: Callable[[Tree], T]
     ) -> T:
+        """Do blocking work on an agent's tree or branches, with no one else at them."""
         async with self._lock(plan.agent_id):
             with _as_rpc_error(failure):
                 return await self._run(work, await self._tree(plan, worktree))

@@ -21,6 +21,7 @@ from subagentd.git import (
 from subagentd.git.branches import valid_name
 from subagentd.git.command import Git, GitError
 from subagentd.git.filters import drivers, usage
+from subagentd.git.head import read_head
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeState, TreeStore
 
@@ -91,6 +92,7 @@ def make_plan(
         env=git_env,
         filter_env=outer.plan.filter_env if outer else drivers.variables(env),
         one_path=_can_take_path(source.origin, root, env),
+        branch=outer.plan.branch if outer else _branch_in(source.origin),
         base_is_users=outer is None and commit == head,
         sparse=outer.plan.sparse if outer else sparse.patterns_of(git),
     )
@@ -108,10 +110,32 @@ def make_plan(
     return plan, notes
 
 
+def throwaway_plan(store: TreeStore, like: TreePlan, name: str, commit: str) -> TreePlan:
+    root = store.layout(name).tree
+    return replace(
+        like,
+        agent_id=name,
+        label=name,
+        base=commit,
+        head=commit,
+        staged=None,
+        root=str(root),
+        cwd=str(root),
+        one_path=_can_take_path(like.origin, root, like.env),
+        has_submodules=bool(submodules.links(Git.of_repository(like.git_dir, like.env), commit)),
+        is_throwaway=True,
+    )
+
+
 def _can_take_path(checkout: str, tree: Path, env: Mapping[str, str]) -> bool:
     """Not if that would cover what the sandbox itself is made of."""
     needed = (tree, env.get("HOME") or Path.home(), Path.home(), sys.base_prefix, "/tmp")
     return not any(Path(path).resolve().is_relative_to(checkout) for path in needed)
+
+
+def _branch_in(checkout: str) -> str | None:
+    head = read_head(checkout)
+    return head and head.branch
 
 
 def _users_checkout(store: TreeStore, cwd: str, env: Mapping[str, str]) -> _Source:

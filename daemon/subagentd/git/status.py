@@ -1,7 +1,6 @@
-"""A checkout's branch and changed files, cheaply enough to ask at the start of every run."""
+"""A checkout's changed files, cheaply enough to ask at the start of every run."""
 
 import asyncio
-import contextlib
 import os
 import subprocess
 from collections.abc import Mapping
@@ -10,8 +9,8 @@ from typing import NamedTuple
 from subagent_protocol.places import Places
 from subagentd.git.command import Git, GitError
 from subagentd.git.filters import drivers
+from subagentd.git.head import Head
 from subagentd.git.planning import git_variables
-from subagentd.git.private_repo import read_plain
 from subagentd.policy.committing import git_folders
 
 WAIT_SECONDS = 1.0
@@ -22,30 +21,10 @@ MAX_LISTED = 10
 _OPTIONS = ("--porcelain", "-z", "-unormal", "--no-renames", "--ignore-submodules=dirty")
 
 
-class Head(NamedTuple):
-    branch: str | None
-    """None if it is detached, or if only git can tell."""
-    version: tuple[object, ...]
-    """It changes with a commit, a switch or staging."""
-
-
 class Changes(NamedTuple):
     first: list[tuple[str, str]]
     """Git's two letters, and the path."""
     total: int
-
-
-def read_head(root: str) -> Head | None:
-    """Blocks, but starts no process. None outside a repository."""
-    with contextlib.suppress(OSError, GitError):
-        for folder in git_folders(root)[:1]:
-            text, changed = read_plain(f"{folder}/HEAD").strip(), 0
-            with contextlib.suppress(FileNotFoundError):
-                changed = os.stat(f"{folder}/index").st_ctime_ns
-            name = text.partition("ref: refs/heads/")[2]
-            # With reftable, the file names a branch that cannot exist.
-            return Head(name if name not in ("", ".invalid") else None, (text, changed))
-    return None
 
 
 class SharedStatus:

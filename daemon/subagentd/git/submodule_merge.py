@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from subagent_protocol.errors import ErrorKind, RpcError
 from subagentd.git import submodules
 from subagentd.git.command import Git, GitError, listed
 from subagentd.git.filters import usage
+from subagentd.git.refusal import refusal
 from subagentd.git.submodule_checkout import checkout_at, registered
 from subagentd.git.submodules import Submodule
 from subagentd.git.tree_state import TreeState
@@ -78,7 +78,9 @@ def moving_along(git: Git, state: TreeState, old: str, new: str) -> Iterator[Non
             try:
                 _switch(checkout, "--detach", after)
             except GitError as error:
-                raise _refusal(f"The submodule {path} cannot be moved ({error})", [path]) from None
+                raise refusal(
+                    f"The submodule {path} cannot be moved ({error})", "", [path]
+                ) from None
             undo.callback(_switch, checkout, *([branch] if branch else ["--detach", before]))
         yield
         undo.pop_all()
@@ -100,21 +102,16 @@ def _refuse_if_in_use(move: _Move) -> None:
     path, checkout, old, new = move
     if checkout.commit_at("HEAD") != old:
         problem = f"The submodule {path} is not at the commit that your HEAD records"
-        raise _refusal(problem, [path], " Commit that, or run `git submodule update`.")
+        raise refusal(problem, "Commit that, or run `git submodule update`.", [path])
     if not checkout.commit_at(new):
-        raise _refusal(f"The submodule {path} lacks the commit {new[:12]}", [path])
+        raise refusal(f"The submodule {path} lacks the commit {new[:12]}", "", [path])
     changing = checkout.items("diff-tree", "-r", "-z", "--name-only", old, new)
     usage.try_checkout(checkout, new, changing)
     form = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules")
     if edited := {entry[3:] for entry in checkout.items("status", *form)}.intersection(changing):
         files = sorted(f"{path}/{name}" for name in edited)
-        advice = " Commit, stash or move them, and merge again."
-        raise _refusal(f"You have uncommitted changes in {listed(files)}", files, advice)
-
-
-def _refusal(problem: str, files: list[str], advice: str = "") -> RpcError:
-    message = valid_text(f"{problem}. Nothing was changed.{advice}")
-    return RpcError(ErrorKind.conflict, message, files=[valid_text(path) for path in files[:1000]])
+        advice = "Commit, stash or move them, and merge again."
+        raise refusal(f"You have uncommitted changes in {listed(files)}", advice, files)
 
 
 def notes(git: Git, state: TreeState, old: str, new: str) -> list[str]:

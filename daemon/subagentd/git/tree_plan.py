@@ -38,3 +38,7 @@ class TreePlan(Value, frozen=True, kw_only=True, omit_defaults=True):
     """Those of the checkout at the spawn."""
     one_path: bool = False
     """A sandbox with mounts shows the tree at `origin`."""
+    branch: str | None = None
+    """The one that `origin` was on at the spawn."""
+    is_throwaway: bool = False
+    """It serves a check, so nothing in it is ever saved."""

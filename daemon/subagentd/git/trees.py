@@ -7,9 +7,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.records import Diffstat, Worktree
-from subagent_protocol.worktrees import Diff, Merged
+from subagent_protocol.worktrees import Diff
 from subagentd.git import (
     branches,
     given_files,
@@ -26,7 +25,6 @@ from subagentd.git import (
 from subagentd.git.command import Git, GitError, listed, scratch_objects
 from subagentd.git.excluded_paths import ExcludedPaths
 from subagentd.git.filters import drivers, encryption, usage
-from subagentd.git.merge_journal import MergeJournal
 from subagentd.git.reuse_pool import ReusePool, move_unchanged_files, write_stamp
 from subagentd.git.snapshot import Snapshot
 from subagentd.git.tree_plan import TreePlan
@@ -56,10 +54,9 @@ class Tree:
     def __init__(
         self, store: TreeStore, reuse_pool: ReusePool, plan: TreePlan, known: Worktree
     ) -> None:
-        self._store = store
+        self.store = store
         self._reuse_pool = reuse_pool
         self._included: list[str] = []
-        self._journal = MergeJournal(store.merges / plan.agent_id)
         self.plan = plan
         self.layout = store.layout(plan.agent_id)
         self.visits = Visits(self.layout)
@@ -103,8 +100,8 @@ class Tree:
             raise GitError(f"its commit {state.start[:12]} is no longer in the repository")
         state.start = tip or state.start
         state.ready, state.saved_before, state.excluded = False, False, {}
-        self._store.write(state)
-        self._store.forget_plan(self.plan.agent_id)
+        self.store.write(state)
+        self.store.forget_plan(self.plan.agent_id)
         return state.start
 
     def check_out(self, spare: TreeLayout | None) -> None:
@@ -160,18 +157,18 @@ class Tree:
         self.visits.note_run()
         if starts_setup:
             self.state.setup = "started"
-            self._store.write(self.state)
+            self.store.write(self.state)
 
     def mark_ready(self, was_set_up: bool) -> None:
         if was_set_up or not self.state.ready:
             included_files.record(self.git, self.state, self.layout, self._included, was_set_up)
         self.state.ready, self.state.setup = True, "done"
-        self._store.write(self.state)
+        self.store.write(self.state)
 
     def mark_ready_without_setup(self, was_begun: bool = False) -> None:
         included_files.record(self.git, self.state, self.layout, self._included, was_begun)
         self.state.ready, self.state.setup = True, "wanted"
-        self._store.write(self.state)
+        self.store.write(self.state)
         self.visits.note_save()
 
     def save_changes_by_hand(self) -> None:
@@ -188,9 +185,9 @@ class Tree:
             self.mark_ready_without_setup(was_begun=True)
         self.visits.note_save()
         start = self.state.start
-        current = saving.save(self.git, self._store, self.state, message)
+        current = saving.save(self.git, self.store, self.state, message)
         if current.broken:  # the files that were just stored may be all that its history lacked
-            current = saving.save(self.git, self._store, self.state, message)
+            current = saving.save(self.git, self.store, self.state, message)
         notes = saving.notes(current) + usage.notes_on_changes(self.git, start, self.state.start)
         if dropped := self._dropped(current):
             notes.append(
@@ -262,27 +259,11 @@ class Tree:
         current = snapshot.of_tree(git, self.state, self.layout)
         return current, snapshot.result_commit(git, self.state, self.layout, current, LATE_MESSAGE)
 
-    def merge(self, squash: bool, message: str) -> Merged:
-        branch = self.state.branch
-        if not (tip := branches.tip_of(self.git, branch)):
-            why = f"its branch {branch} was deleted" if branch else "it made no changes"
-            raise RpcError(ErrorKind.wrongState, f"Nothing to merge: {why}.")
+    def checkout(self) -> Git:
+        """Git in the user's checkout."""
         if not os.path.isdir(self.plan.origin):
-            raise RepositoryGone(self.plan, self.plan.origin, branch)
-        self.finish_merge()
-        merged = review.merge(self.state, self._journal, tip, squash, message)
-        self._note_merge(tip, merged.commit)
-        return merged
-
-    def finish_merge(self) -> None:
-        if move := review.finish_merge(self.state, self._journal):
-            self._note_merge(move.tip, move.commit)
-        self._journal.end()
-
-    def _note_merge(self, tip: str, commit: str) -> None:
-        self.state.merged = tip, commit
-        self._store.write(self.state)
-        self._journal.end()
+            raise RepositoryGone(self.plan, self.plan.origin, self.state.branch)
+        return drivers.for_tree(Git(self.plan.origin, self.plan.env), self.plan)
 
     def guard_start(self) -> None:
         """For a tree that stays after a save: its last commit must outlive a deleted branch."""

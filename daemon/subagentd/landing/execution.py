@@ -6,43 +6,24 @@ import math
 import shlex
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from typing import Any, NoReturn
 
-from subagent_protocol.environment import with_companions
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.execution import Exec, ExecProgress, Exited
 from subagent_protocol.params import AgentRef
 from subagentd.agents.registry import AgentRegistry
 from subagentd.git.trees import LATE_MESSAGE
 from subagentd.landing.opening import Opening
-from subagentd.policy.access import Access, Denied, Grants
+from subagentd.landing.unattended import NoApprovals, open_like
+from subagentd.policy.access import Denied, Grants
 from subagentd.providers.addresses import proxy_for, proxy_variables
 from subagentd.run.requests import grants_of
 from subagentd.run.services import RunServices
-from subagentd.run.state import RunState
 from subagentd.run.workspace import run_setup
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.base import WorkspaceError
 from subagentd.workspace.local.network.openings import NetworkOptions
-from subagentd.workspace.local.workspace import LocalWorkspace
 
-
-class _NoApprovals:
-    """The command has what the agent was granted, and cannot ask for more."""
-
-    def __init__(self, grants: Callable[[], Grants]) -> None:
-        self._grants = grants
-
-    def grants(self) -> Grants:
-        return self._grants()
-
-    async def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise Denied(
-            "The sandbox does not work here, and `subagent doctor` says why. To run the command "
-            "unconfined, go to the folder that `subagent open` prints."
-        )
-
-    approve = approve_host = approve_path = approve_fetch = _refuse
+_ADVICE = "To run the command unconfined, go to the folder that `subagent open` prints."
 
 
 class Execution:
@@ -86,7 +67,7 @@ class Execution:
         state = agent.state if agent else await self._registry.load(opened.id)
         spec, tree = state.spec, state.spec.working_tree
         caller = spec.env if request.env is None else request.env
-        approver = _NoApprovals(partial(grants_of, state, self._trust))
+        approver = NoApprovals(partial(grants_of, state, self._trust), _ADVICE)
         upstream = partial(proxy_for, env=proxy_variables(caller))
         network = NetworkOptions(
             upstream,
@@ -99,7 +80,9 @@ class Execution:
                 stack.callback(self._worktrees.hold(opened.path))
                 if tree:
                     await self._make_ready(tree.agent_id, caller)
-                workspace = await self._open(state, caller, approver, network, stack, spec.access)
+                workspace = await open_like(
+                    state, tree, self._workspaces, caller, approver, network, stack, spec.access
+                )
                 command = f"exec -- {shlex.join(request.command)}"
                 status = await workspace.bash(command, show, math.inf, None, "")
                 assert status is not None
@@ -118,7 +101,16 @@ class Execution:
             state = await registry.load(owner)
             spec, worktree = state.spec, state.record.worktree
             assert spec.tree and worktree
-            open_with = partial(self._open, state, caller, _NoApprovals(Grants), None, stack)
+            open_with = partial(
+                open_like,
+                state,
+                spec.tree,
+                self._workspaces,
+                caller,
+                NoApprovals(Grants, _ADVICE),
+                None,
+                stack,
+            )
             setup = partial(run_setup, spec, open_with) if spec.worktree_setup else None
             try:
                 await self._worktrees.open(spec.tree, worktree, setup)
@@ -127,28 +119,3 @@ class Execution:
                 # The tree is held, so it stays, and is saved again when the command has ended.
                 saved = await self._worktrees.save(spec.tree, worktree, LATE_MESSAGE)
                 state.set_worktree(saved, announce=False)
-
-    async def _open(
-        self,
-        state: RunState,
-        caller: Mapping[str, str],
-        approver: _NoApprovals,
-        network: NetworkOptions | None,
-        stack: contextlib.AsyncExitStack,
-        access: Access,
-    ) -> LocalWorkspace:
-        record, tree = state.record, state.spec.working_tree
-        workspace = self._workspaces.open(
-            record.id,
-            cwd=tree.cwd if tree else record.cwd,
-            root=tree.root if tree else record.project,
-            env=state.spec.env,
-            access=access,
-            approver=approver,
-            isolated_from=tree.origin if tree else None,
-            passed=with_companions(state.spec.pass_env or (), caller),
-            network=network,
-        )
-        stack.push_async_callback(workspace.close)
-        await workspace.prepare()
-        return workspace

@@ -1,9 +1,9 @@
-"""What a person does with an agent's work: look at it, and merge it."""
+"""Showing a person what an agent has changed."""
 
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.params import AgentRef
 from subagent_protocol.records import AgentRecord, Worktree
-from subagent_protocol.worktrees import Diff, Merge, Merged
+from subagent_protocol.worktrees import Diff
 from subagentd.agents.registry import AgentRegistry
 from subagentd.checkpoints import patch
 from subagentd.checkpoints.manager import Checkpoints
@@ -25,21 +25,14 @@ class Review:
         record = await self._registry.snapshot(await self._registry.find(reference))
         state = await self._registry.load(record.id)
         if state.spec.tree:
-            return await self._worktrees.diff(*_tree_of(record, state.spec))
+            return await self._worktrees.diff(*tree_of(record, state.spec))
         root = checkpoint_root(self._checkpoints, state)
         return await self._checkpoints.use(
             root, state.spec.env, lambda folder: patch.diff(folder, record.id)
         )
 
-    async def merge(self, request: Merge) -> Merged:
-        async with self._registry.at_rest(request) as state:
-            tree, worktree = _tree_of(state.record, state.spec)
-            return await self._worktrees.merge(
-                tree, worktree, squash=request.squash, message=state.record.description
-            )
 
-
-def _tree_of(record: AgentRecord, spec: AgentSpec) -> tuple[TreePlan, Worktree]:
+def tree_of(record: AgentRecord, spec: AgentSpec) -> tuple[TreePlan, Worktree]:
     if not spec.tree or not record.worktree:
         message = f"Agent {record.id} had no worktree: any changes it made are in {record.cwd}."
         raise RpcError(ErrorKind.wrongState, message, id=record.id)

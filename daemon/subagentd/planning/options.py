@@ -17,6 +17,7 @@ from subagentd.config.instructions.prompt_context import PromptContext
 from subagentd.config.settings.resource_limits import chosen_limits
 from subagentd.policy.access import Access
 from subagentd.providers.base import Model
+from subagentd.run.spec import MergeChoice
 
 R = TypeVar("R", bound=RunOptions)
 
@@ -64,12 +65,17 @@ def within_turns(request: R, most: int, notes: list[str]) -> R:
 def refuse_overreach(request: RunOptions) -> None:
     asked = {"foreground": request.foreground, "network": request.network}
     asked |= {"approveAll": request.approve_all, "check": bool(request.check)}
+    asked |= {"merge": request.merge, "fix": request.fix}
     asked["runner"] = isinstance(request, Spawn) and bool(request.runner)
     if request.caller == "model" and (names := [name for name, value in asked.items() if value]):
         raise RpcError(ErrorKind.invalidParams, f"Only a person can ask for {', '.join(names)}.")
 
 
 def wants_tree(request: Spawn, choices: Choices) -> bool:
+    if request.merge and request.isolation == "off":
+        raise RpcError(ErrorKind.invalidParams, "Only a worktree's work can be merged.")
+    if request.merge:
+        choices.isolation = "worktree"
     has_base = request.base or request.include_uncommitted
     if request.base_from and (has_base or request.isolation == "off"):
         raise RpcError(ErrorKind.invalidParams, "`baseFrom` is a worktree's whole base.")
@@ -97,11 +103,20 @@ def first_access(
     )
 
 
+def merge_choice(request: RunOptions, earlier: MergeChoice) -> MergeChoice:
+    """What is left out stays as it was."""
+    merge = bool(earlier) if request.merge is None else request.merge
+    if request.fix and not merge:
+        raise RpcError(ErrorKind.invalidParams, "`fix` mends a merge, so it needs `merge`.")
+    fix = earlier == "fix" if request.fix is None else request.fix
+    return UNSET if not merge else "fix" if fix else "merge"
+
+
 def later_access(
-    request: RunOptions, access: Access, settings: Settings, env: dict[str, str]
+    network: bool | None, access: Access, settings: Settings, env: dict[str, str]
 ) -> Access:
     access = replace(access, readable_paths=_readable_paths(settings, env))
-    network = access.network if request.network is None else request.network
+    network = access.network if network is None else network
     limits = chosen_limits(settings)
     hosts, ports = tuple(settings.allowed_hosts) or UNSET, tuple(settings.local_ports) or UNSET
     access = replace(access, allowed_hosts=hosts, local_ports=ports)

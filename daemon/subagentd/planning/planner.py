@@ -39,6 +39,7 @@ from subagentd.planning.options import (
     choose,
     first_access,
     later_access,
+    merge_choice,
     refuse_overreach,
     tool_env,
     wants_tree,
@@ -194,6 +195,8 @@ class Planner:
         parent: Parent | None = None,
     ) -> Plan:
         refuse_overreach(request)
+        if request.merge and not spec.tree:
+            raise RpcError(ErrorKind.invalidParams, "Only a worktree's work can be merged.")
         await self._projects.open(spec.tree.origin if spec.tree else record.cwd)
         settings = self._settings.current((await self._projects.at(record.project)).root)
         request, notes = within_locks(request, spec.locked, record.type)
@@ -201,7 +204,7 @@ class Planner:
         stored_env = spec.stored_variables if request.env is None else None
         credentials = self._credentials_for(request, parent, stored_env, settings)
         finder = self._credentials.finder(settings, credentials)
-        access = later_access(request, spec.access, settings, spec.env)
+        access = later_access(request.network, spec.access, settings, spec.env)
         runner = model = None
         if spec.runner:
             capabilities.require(record, "resume")
@@ -253,6 +256,7 @@ class Planner:
         old, own_tree = spec.working_tree, spec.tree
         told = {at: text for at, text in (spec.situations or {}).items() if at < kept.message_count}
         spec = replace(spec, depth=0, base_from=None, tree=old, ancestor_tree=None, situations=told)
+        spec = replace(spec, merge=UNSET)
         plan = await self.next_run(record, spec, kept, request)
         if not old:
             return plan
@@ -334,6 +338,7 @@ class Planner:
             spec,
             caps=caps_for(asked, settings, tokens_are_set=tokens_are_set),
             asked_caps=asked,
+            merge=merge_choice(request, spec.merge),
             proxies=routes_without_logins(finder.credentials) or UNSET,
             fallback_models=spec.fallback_models
             if request.fallback_models is None

@@ -24,6 +24,7 @@ from subagentd.config.projects import Projects
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.events.bus import EventBus
 from subagentd.landing.execution import Execution
+from subagentd.landing.merging import Merging
 from subagentd.landing.opening import Opening
 from subagentd.landing.review import Review
 from subagentd.landing.undo import UndoService
@@ -50,6 +51,7 @@ class Runtime(Protocol):
     planner: Planner
     removal: Removal
     review: Review
+    merging: Merging
     opening: Opening
     execution: Execution
     undo: UndoService
@@ -139,7 +141,11 @@ def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> N
     route(methods.COMPACT, lambda request, _: agents.compact(request))
     route(methods.DIFF, lambda request, _: runtime.review.diff(request))
     route(methods.UNDO, lambda request, _: runtime.undo.undo(request))
-    route(methods.MERGE, lambda request, _: runtime.review.merge(request))
+    merging = runtime.merging
+    route(methods.MERGE, lambda request, call: merging.merge(request, call.connection.closed))
+    route(methods.MERGE_ALL, lambda request, c: merging.merge_all(request, c.connection.closed))
+    route(methods.MERGE_WAIT, lambda request, call: merging.wait(request, call.connection.closed))
+    route(methods.MERGE_CANCEL, lambda request, _: merging.cancel(request))
     route(methods.OPEN, lambda request, _: runtime.opening.open(request))
     route(methods.EXEC, lambda request, call: execute(runtime.execution, request, call.connection))
     route(methods.REMOVE, lambda request, _: runtime.removal.remove(request))

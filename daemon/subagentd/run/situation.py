@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from subagent_protocol.records import AgentRecord
 from subagentd.config.folders import locate
-from subagentd.git.status import Changes, Head, SharedStatus, read_head
+from subagentd.git.head import Head, read_head
+from subagentd.git.status import Changes, SharedStatus
 from subagentd.git.tree_plan import TreePlan
 from subagentd.policy.env_files import ProjectSecrets
 from subagentd.policy.rules import is_within

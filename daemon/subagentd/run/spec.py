@@ -1,6 +1,6 @@
 """What was decided for a run before it began."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import UNSET, UnsetType, field
 
@@ -9,6 +9,8 @@ from subagent_protocol.wire import ThinkingLevel, Value
 from subagentd.admission.budget import Caps
 from subagentd.git.tree_plan import TreePlan
 from subagentd.policy.access import Access
+
+MergeChoice = Literal["merge", "fix"] | UnsetType
 
 
 class RunnerPlan(Value, frozen=True):
@@ -51,6 +53,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     """The caller's that need a login, without it."""
     pass_env: tuple[str, ...] | UnsetType = UNSET
     """The names of those of its credentials that its commands get."""
+    merge: MergeChoice = UNSET
+    """Its work joins the merge queue when a run succeeds, with or without the option `fix`."""
     situations: dict[int, str] | UnsetType = UNSET
     """By the position of each run's prompt, what the model is told with it. Empty if no news."""
 

@@ -14,6 +14,7 @@ from subagent_protocol.messages import AssistantMessage, Message, UserMessage
 from subagent_protocol.records import (
     AgentRecord,
     Check,
+    Landing,
     Port,
     Question,
     Reason,
@@ -334,6 +335,10 @@ class RunState:
         self._save()
         if announce:
             self._updated()
+
+    def set_landing(self, landing: Landing | None) -> None:
+        self.record.landing = landing
+        self._updated()
 
     def set_ports(self, ports: tuple[Port, ...]) -> None:
         self.record.ports = ports

@@ -36,6 +36,10 @@ SETUP_SECONDS = 1800
 SETUP_OUTPUT_CHARS = 2000
 
 
+class SetupFailed(WorkspaceError):
+    """worktreeSetup ran, and did not succeed."""
+
+
 class RunWorkspace:
     def __init__(
         self,
@@ -170,7 +174,7 @@ async def run_setup(spec: AgentSpec, open_with: Callable[[Access], Awaitable[Wor
         how = "ran out of time" if status is None else f"ended with status {status}"
         hint = await sandbox_hint(workspace, command, output)
         end = output[-SETUP_OUTPUT_CHARS:]
-        raise WorkspaceError(f"worktreeSetup {how}:\n{with_note(end, hint) if hint else end}")
+        raise SetupFailed(f"worktreeSetup {how}:\n{with_note(end, hint) if hint else end}")
 
 
 async def sandbox_hint(workspace: Workspace, command: str, output: str) -> str:

@@ -83,6 +83,11 @@ MIGRATIONS = (
     """
     CREATE TABLE grants (project TEXT PRIMARY KEY, body BLOB NOT NULL);
     """,
+    """
+    CREATE TABLE merges (
+        serial INTEGER PRIMARY KEY, agent TEXT NOT NULL UNIQUE, body BLOB NOT NULL
+    );
+    """,
 )
 
 

@@ -8,8 +8,9 @@ from subagent_client.client import Client
 from subagent_client.display import output
 from subagent_protocol import methods
 from subagent_protocol.errors import RpcError
+from subagent_protocol.merges import Merge
 from subagent_protocol.params import AgentRef
-from subagent_protocol.worktrees import Merge, Remove
+from subagent_protocol.worktrees import Remove
 
 _HOW = {
     "fastForward": "Fast-forwarded {into} to {commit}.",

@@ -16,12 +16,11 @@ _ABSENT = "000000"
 
 
 class Move(msgspec.Struct):
-    """A checkout on the branch `into` goes from `head` to `commit`, which takes in `tip`."""
+    """A checkout on the branch `into` goes from `head` to `commit`."""
 
     into: str
     head: str
     commit: str
-    tip: str
 
 
 class MergeJournal:

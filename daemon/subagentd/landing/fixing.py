@@ -1,0 +1,41 @@
+"""Sending work that stayed out back to its author."""
+
+from subagent_protocol.errors import ErrorKind
+from subagent_protocol.params import Resume
+from subagentd.git.command import listed
+from subagentd.git.landing import proposals
+from subagentd.git.landing import target as targets
+from subagentd.git.landing.target import Target
+from subagentd.git.refusal import Mendable
+from subagentd.git.trees import Tree
+from subagentd.landing.orders import Candidate
+
+MAX_FIXES = 2
+_LISTED_FILES = 100
+
+
+async def prepare(candidate: Candidate, target: Target, fault: Mendable) -> Resume:
+    """Puts the agent's branch on top of the target. Raises RpcError."""
+
+    def put_on_top(tree: Tree) -> list[str]:
+        onto = targets.tip(target, tree.plan)
+        return proposals.put_on_top(tree.checkout(), tree.store, tree.state, onto)
+
+    conflicts = await candidate.with_tree(put_on_top)
+    parts = [f"Your work could not land on {target.name}, whose latest commits you now have."]
+    if conflicts:
+        parts.append(
+            f"They conflict with your changes in {listed(conflicts, _LISTED_FILES)}. Settle each "
+            "conflict so that both sides keep their purpose, and leave no conflict marker."
+        )
+    if fault.kind is not ErrorKind.conflict or not conflicts:
+        parts.append(f"{fault.message} Mend the cause, not the check.")
+    if output := fault.details["output"]:
+        parts.append(f"The output ends:\n{output}")
+    caller = candidate.entry.caller
+    return Resume(
+        id=candidate.state.record.id,
+        prompt="\n\n".join(parts),
+        approve_all=candidate.options.approve_all,
+        env=None if caller is None else dict(caller),
+    )

@@ -1,0 +1,65 @@
+"""One agent's place in a merge queue."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeVar
+
+from subagent_protocol.errors import RpcError
+from subagent_protocol.merges import Merged, MergeOptions
+from subagent_protocol.wire import Wire
+from subagentd.git.landing.target import Target
+from subagentd.git.manager import WorktreeManager
+from subagentd.git.tree_plan import TreePlan
+from subagentd.git.trees import Tree
+from subagentd.landing.review import tree_of
+from subagentd.run.state import RunState
+
+T = TypeVar("T")
+Verdict = Merged | RpcError
+
+
+class Order(Wire):
+    """It is stored, so its options have no `env`."""
+
+    agent: str
+    options: MergeOptions
+    target: Target | None = None
+    """None until the run that asked for the merge has ended."""
+    message: str | None = None
+    """From the first report, since that of a fix is only about the fix."""
+    fixes: int = 0
+
+
+class Entry:
+    def __init__(self, order: Order, caller: Mapping[str, str] | None) -> None:
+        self.order = order
+        self.caller = caller
+        """With its secrets, and so None after a restart."""
+        self.is_fixing = False
+        """While the queue itself resumes the agent."""
+        self.verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
+
+
+class Candidate(NamedTuple):
+    """An entry, and its agent as it was when a round began."""
+
+    entry: Entry
+    state: RunState
+    worktrees: WorktreeManager
+
+    @property
+    def options(self) -> MergeOptions:
+        return self.entry.order.options
+
+    @property
+    def plan(self) -> TreePlan:
+        return tree_of(self.state.record, self.state.spec)[0]
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        return self.entry.caller or self.state.spec.stored_variables
+
+    async def with_tree(self, work: Callable[[Tree], T]) -> T:
+        """In a thread. Raises RpcError."""
+        plan, worktree = tree_of(self.state.record, self.state.spec)
+        return await self.worktrees.with_tree(plan, worktree, "Could not merge", work)

@@ -1,0 +1,206 @@
+"""One try at landing a batch: build it apart, check it, find what breaks it, move the target."""
+
+import contextlib
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from subagent_protocol import events, merges
+from subagent_protocol.errors import ErrorKind, RpcError
+from subagent_protocol.merges import Merged
+from subagentd.agents.registry import AgentRegistry
+from subagentd.config.settings.manager import SettingsManager
+from subagentd.events.bus import EventBus
+from subagentd.git.landing import moving, proposals
+from subagentd.git.landing import target as targets
+from subagentd.git.landing.proposals import Proposal, Wish
+from subagentd.git.landing.target import Target
+from subagentd.git.refusal import Mendable
+from subagentd.git.trees import Tree
+from subagentd.landing import publishing
+from subagentd.landing.checks import Failure, MergeCheck, Verdicts, check_for
+from subagentd.landing.committing import Committer
+from subagentd.landing.orders import Candidate, Verdict
+from subagentd.landing.trials import Trials
+from subagentd.store.events import Scope
+
+NOTHING_CHECKED = "Nothing was checked. Give --check, or set the project's `check`."
+
+
+class MergeServices(NamedTuple):
+    registry: AgentRegistry
+    settings: SettingsManager
+    trials: Trials
+    bus: EventBus
+
+
+class _Step(NamedTuple):
+    candidate: Candidate
+    proposal: Proposal
+    check: MergeCheck | None
+
+
+class Round:
+    """A candidate that it gives no verdict is for the next round."""
+
+    def __init__(self, target: Target, services: MergeServices) -> None:
+        self.verdicts: list[tuple[Candidate, Verdict]] = []
+        self._target = target
+        self._services = services
+        self._checks = Verdicts(services.trials)
+
+    async def run(self, batch: Sequence[Candidate]) -> None:
+        """A pull request must be a batch of its own."""
+        try:
+            head = await self._tip(batch[0])
+            steps = await self._build(batch, head)
+            batch = [step.candidate for step in steps]
+            passed, failure = await self._longest_green(steps)
+            if passed and not await self._land(steps[:passed], head):
+                return
+            batch = batch[passed:]
+            if failure:
+                await self._blame(steps[passed:], failure)
+        except RpcError as error:
+            self.verdicts += [(candidate, error) for candidate in batch]
+
+    async def _tip(self, candidate: Candidate) -> str:
+        return await candidate.with_tree(lambda tree: targets.tip(self._target, tree.plan))
+
+    async def _build(self, batch: Sequence[Candidate], head: str) -> list[_Step]:
+        steps, onto = [], head
+        async with contextlib.aclosing(Committer(self._services.trials)) as committer:
+            for candidate in batch:
+                try:
+                    step = await self._step(candidate, onto, committer)
+                except RpcError as error:
+                    # Otherwise the cause may be work before it, which may yet stay out.
+                    if onto == head:
+                        self.verdicts.append((candidate, error))
+                    continue
+                # Work that the target has already needs no check.
+                steps.append(step._replace(check=None) if step.proposal.commit == head else step)
+                onto = step.proposal.commit
+        return steps
+
+    async def _step(self, candidate: Candidate, onto: str, committer: Committer) -> _Step:
+        options, target = candidate.options, self._target
+        assert candidate.entry.order.message
+        wish = Wish(target.name, candidate.entry.order.message, options.squash, options.force)
+
+        def propose(tree: Tree) -> Proposal:
+            proposal = proposals.propose(tree.checkout(), tree.state, onto, wish)
+            if not options.pr:
+                moving.require_room(target, tree.state, onto, proposal.commit)
+            return proposal
+
+        def note(tree: Tree) -> None:
+            proposals.note_proposal(tree.git, tree.store, tree.state, proposal)
+
+        check = check_for(candidate, self._services.settings)
+        proposal = await candidate.with_tree(propose)
+        if proposal.commit != onto:
+            proposal = await committer.commit(candidate, proposal)
+        if not candidate.entry.verdict.done():  # else it may have been removed
+            await candidate.with_tree(note)
+        return _Step(candidate, proposal, check)
+
+    async def _longest_green(self, steps: list[_Step]) -> tuple[int, Failure | None]:
+        """How many pass together, and how they fail with one more."""
+        green, red = 0, len(steps)
+        if not steps or not (failure := await self._failure(steps)):
+            return red, None
+        while red - green > 1:
+            middle = (green + red) // 2
+            if found := await self._failure(steps[:middle]):
+                red, failure = middle, found
+            else:
+                green = middle
+        return green, failure
+
+    async def _failure(self, steps: list[_Step]) -> Failure | None:
+        checks = ((step.check, step.candidate) for step in steps if step.check)
+        announce = partial(self._announce, steps[0].candidate, [s.candidate for s in steps])
+        return await self._checks.first_failure(steps[-1].proposal.commit, checks, announce)
+
+    async def _blame(self, steps: list[_Step], failure: Failure) -> None:
+        """The first of them turned the check red, unless the target fails it already."""
+        suspect, check, into = steps[0], failure.check, self._target.name
+        onto, candidate = suspect.proposal.onto, suspect.candidate
+
+        async def fails_on(commit: str) -> Failure | None:
+            announce = partial(self._announce, candidate, [])
+            return await self._checks.first_failure(commit, [(check, candidate)], announce)
+
+        already = await fails_on(onto)
+        # A check that the agent was to make pass says nothing about the target.
+        if already and check.is_agents_own and await fails_on(candidate.plan.head):
+            already = None
+        if await self._tip(candidate) != onto:
+            return
+        if already:
+            message = (
+                f"{into} is red already: `{check.command}` {already.how} there, without this work. "
+                "No agent is at fault. Mend it, and merge again."
+            )
+            error = RpcError(ErrorKind.redTarget, message, output=already.output)
+            self.verdicts += [(step.candidate, error) for step in steps if step.check == check]
+        else:
+            message = f"With this work on top of {into}, `{check.command}` {failure.how}."
+            error = Mendable(ErrorKind.checkFailed, message, output=failure.output)
+            self.verdicts.append((candidate, error))
+
+    async def _land(self, steps: list[_Step], head: str) -> bool:
+        """False if the target or an agent has changed since the round began."""
+        target, last = self._target, steps[-1]
+        checks = list(dict.fromkeys(step.check.command for step in steps if step.check))
+        if last.candidate.options.pr:
+            opened = await publishing.open_pull_request(
+                last.candidate, target, last.proposal, checks
+            )
+            self.verdicts.append((last.candidate, opened))
+            return True
+        if (notes := await self._move(steps, head)) is None:
+            return False
+        pushed, problems = await self._push(steps)
+        for candidate, proposal, _ in steps:
+            merged = Merged(target.name, proposal.commit, proposal.how, list(notes), checks)
+            if not checks and proposal.how != "alreadyMerged":
+                merged.notes.append(NOTHING_CHECKED)
+            if candidate.options.push:
+                merged = replace(merged, pushed=pushed, notes=merged.notes + problems)
+            self.verdicts.append((candidate, merged))
+        return True
+
+    async def _move(self, steps: list[_Step], head: str) -> list[str] | None:
+        commit, candidates = steps[-1].proposal.commit, [step.candidate for step in steps]
+        if commit == head:
+            return []
+        async with contextlib.AsyncExitStack() as locks:
+            # No one may resume or remove them now. In one order, for two queues may meet here.
+            for agent in sorted(candidate.state.record.id for candidate in candidates):
+                await locks.enter_async_context(self._services.registry.lock(agent))
+            states = [await each.with_tree(lambda tree: tree.state) for each in candidates]
+            if any(candidate.entry.verdict.done() for candidate in candidates):
+                return None
+            return await candidates[-1].with_tree(
+                lambda tree: moving.move(tree.store, self._target, states, head, commit)
+            )
+
+    async def _push(self, steps: list[_Step]) -> tuple[bool, list[str]]:
+        """The merge stands, whatever comes of this."""
+        if not (step := next((s for s in reversed(steps) if s.candidate.options.push), None)):
+            return False, []
+        try:
+            await publishing.push(step.candidate, self._target, steps[-1].proposal.commit)
+        except RpcError as error:
+            return False, [error.message]
+        return True, []
+
+    def _announce(self, first: Candidate, batch: list[Candidate], command: str) -> None:
+        check = merges.MergeCheck(self._target.name, [c.state.record.id for c in batch], command)
+        self._services.bus.emit(
+            events.MERGE_CHECK, check, Scope(project=first.state.record.project)
+        )
