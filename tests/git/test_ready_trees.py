@@ -216,3 +216,10 @@ async def test_with_the_daemons_state_in_the_checkout_a_tree_keeps_its_own_path(
         "src",
         "original",
     ]
+
+
+async def test_an_agent_that_a_person_starts_in_the_tree_has_them_too(rpc):
+    owner = await paused(rpc, [bash("echo changed > node_modules/left/index.js")], [])
+    tree = (await rpc.get(owner))["worktree"]["path"]
+    script = steps(call("read", path="node_modules/left/index.js"), bash("pwd; git status -s"))
+    assert await results(rpc, (await rpc.run(script, cwd=tree))["id"]) == ["changed\n", f"{tree}\n"]

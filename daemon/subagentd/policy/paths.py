@@ -57,7 +57,8 @@ class PathPolicy:
         checkout = self.tree_notes.checkout if self.tree_notes else None
         self.alias = alias_of(tree, checkout) if tree and checkout else None
         # Where the sandbox has mounts.
-        self.one_path = OnePath.of(self.tree_notes) if self.tree_notes else None
+        notes = self.tree_notes if context.isolated_from else None
+        self.one_path = OnePath.of(notes) if notes else None
         self.root, self.scratch = tree or real(context.root), real(context.scratch)
         self.cwd = real(context.cwd)
         self.home = real(context.env.get("HOME") or context.places.home)

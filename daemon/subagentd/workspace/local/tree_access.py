@@ -35,7 +35,8 @@ class TreeAccess:
 
     async def open(self) -> None:
         """Mount the overlays, or else copy their folders. The sandbox must have been probed."""
-        if self._is_open or not self._context.isolated_from:
+        # A person may also start an agent in another's tree. Most runs need no policy yet.
+        if self._is_open or "/worktrees/" not in self._context.cwd:
             return
         async with self._lock:
             if not self._is_open and (notes := (await self._files.load_policy()).tree_notes):
