@@ -19,6 +19,7 @@ from subagent_protocol import methods, params
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.execution import PROGRESS, Exec, ExecProgress
 from subagent_protocol.groups import GroupState, WaitForGroup
+from subagent_protocol.merges import Merge, MergeAll, Merged, MergeResult
 from subagent_protocol.messages import Message
 from subagent_protocol.methods import Method, P, R
 from subagent_protocol.records import AgentRecord, Status
@@ -44,6 +45,7 @@ REPEATABLE = frozenset(
         methods.GROUP_WAIT,
         methods.INITIALIZE,
         methods.LIST,
+        methods.MERGE_WAIT,
         methods.OPEN,
         methods.MODELS_LIST,
         methods.SCHEDULE_LIST,
@@ -69,6 +71,8 @@ class RunOptions(TypedDict, total=False):
     fallback_models: list[str] | None
     check: str | None
     check_attempts: int | None
+    merge: bool | None
+    fix: bool | None
     output_schema: dict[str, Any] | None
     network: bool | None
     approve_all: bool
@@ -93,6 +97,18 @@ class ForkOptions(RunOptions, total=False):
     turn: int | None
     name: str | None
     description: str | None
+
+
+class MergeOptions(TypedDict, total=False):
+    into: str | None
+    check: str | None
+    squash: bool
+    message: str | None
+    fix: bool
+    force: bool
+    push: bool
+    pr: bool
+    approve_all: bool
 
 
 class Client:
@@ -216,6 +232,32 @@ class Client:
 
     async def abort(self, agent: str) -> AgentRecord:
         return await self.call(methods.ABORT, params.AgentRef(id=agent, cwd=self.cwd))
+
+    async def merge(self, agent: str, **options: Unpack[MergeOptions]) -> Merged:
+        """Waits for the merge queue. If the work stays out, the RpcError says why."""
+        request = Merge(id=agent, cwd=self.cwd, env=self.environment(), **options)
+        return await self.call(methods.MERGE, request)
+
+    async def merge_all(
+        self,
+        agents: Sequence[str] = (),
+        *,
+        group: str | None = None,
+        **options: Unpack[MergeOptions],
+    ) -> list[MergeResult]:
+        """Waits until each has landed or stayed out."""
+        request = MergeAll(
+            ids=[*agents], group=group, cwd=self.cwd, env=self.environment(), **options
+        )
+        return (await self.call(methods.MERGE_ALL, request)).results
+
+    async def wait_for_merge(self, agent: str, *, timeout_ms: int | None = None) -> AgentRecord:
+        """Returns when it is not in the merge queue, or time is up. See its `landing`."""
+        request = params.Wait(id=agent, cwd=self.cwd, timeout_ms=timeout_ms)
+        return await self.call(methods.MERGE_WAIT, request)
+
+    async def cancel_merge(self, agent: str) -> AgentRecord:
+        return await self.call(methods.MERGE_CANCEL, params.AgentRef(id=agent, cwd=self.cwd))
 
     async def open(self, agent: str) -> str:
         """The path of a folder with the agent's work, on the daemon's machine."""

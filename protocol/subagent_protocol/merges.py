@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from subagent_protocol.params import Command, Environment, Folder, Label
+from subagent_protocol.records import AgentRecord
 from subagent_protocol.wire import Params, Wire
 
 How = Literal["fastForward", "merge", "squash", "alreadyMerged", "pullRequest"]
@@ -90,3 +91,9 @@ class MergeFix(Wire):
 
     attempt: int
     stayed_out: StayedOut
+
+
+def may_have_work(record: AgentRecord) -> bool:
+    """Whether a merge of its group takes it."""
+    worktree = record.worktree
+    return bool(worktree and (worktree.branch or worktree.path or not record.status.ended))

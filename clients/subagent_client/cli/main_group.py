@@ -33,7 +33,7 @@ COMMAND_MODULES = {
     "group": "group",
     "schedule": "schedule",
     "diff": "worktrees",
-    "merge": "worktrees",
+    "merge": "merge",
     "undo": "undo",
     "rm": "worktrees",
     "open": "open",

@@ -54,6 +54,12 @@ def run_options(command: Callable[..., Any]) -> Callable[..., Any]:
             callback=_read_schema,
             help="A JSON Schema that the answer must fit.",
         ),
+        click.option(
+            "--fix/--no-fix", default=None, help="Let it mend what keeps its work from landing."
+        ),
+        click.option(
+            "--merge/--no-merge", default=None, help="Queue its work to land when it succeeds."
+        ),
         click.option("--check-attempts", type=click.IntRange(1, 100), help="3 by default."),
         click.option("--check", metavar="COMMAND", help="It must pass for the run to succeed."),
         click.option(

@@ -6,7 +6,15 @@ from typing import Any
 from subagent_protocol import params
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.groups import GroupRef
-from subagent_protocol.merges import Merge, MergeAll, Merged, MergeOptions, MergeReport, MergeResult
+from subagent_protocol.merges import (
+    Merge,
+    MergeAll,
+    Merged,
+    MergeOptions,
+    MergeReport,
+    MergeResult,
+    may_have_work,
+)
 from subagent_protocol.records import AgentRecord
 from subagentd.admission.groups import Groups
 from subagentd.agents.registry import AgentRegistry
@@ -49,7 +57,7 @@ class Merging:
         named = [await find(params.AgentRef(id=each, cwd=request.cwd)) for each in request.ids]
         if request.group:
             group = await self._groups.find(GroupRef(group=request.group, cwd=request.cwd))
-            named += filter(_may_have_work, await self._registry.members(group))
+            named += filter(may_have_work, await self._registry.members(group))
         records = list({record.id: record for record in named}.values())
         verdicts = await self._merge(records, request, gone)
         return MergeReport(
@@ -148,8 +156,3 @@ def _stored_options(request: MergeOptions) -> MergeOptions:
         raise RpcError(ErrorKind.invalidParams, "`check` and `into` cannot hold a NUL character.")
     fields = (name for name in MergeOptions.__struct_fields__ if name != "env")
     return MergeOptions(**{name: getattr(request, name) for name in fields})
-
-
-def _may_have_work(record: AgentRecord) -> bool:
-    worktree = record.worktree
-    return bool(worktree and (worktree.branch or worktree.path or not record.status.ended))

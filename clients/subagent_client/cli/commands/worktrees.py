@@ -1,4 +1,4 @@
-"""The commands for an isolated agent's work: diff, merge and rm."""
+"""The commands for an isolated agent's work: diff and rm."""
 
 import click
 
@@ -8,16 +8,8 @@ from subagent_client.client import Client
 from subagent_client.display import output
 from subagent_protocol import methods
 from subagent_protocol.errors import RpcError
-from subagent_protocol.merges import Merge
 from subagent_protocol.params import AgentRef
 from subagent_protocol.worktrees import Remove
-
-_HOW = {
-    "fastForward": "Fast-forwarded {into} to {commit}.",
-    "merge": "Merged into {into} as {commit}.",
-    "squash": "Squashed into {into} as {commit}.",
-    "alreadyMerged": "{into} already has this work.",
-}
 
 
 @click.command()
@@ -48,25 +40,6 @@ async def diff(client: Client, agent: str, stat: bool, as_json: bool) -> int:
             output.note(f"The patch is cut short.{advice}")
             return output.ExitStatus.FAILED
     return output.ExitStatus.OK
-
-
-@click.command()
-@click.argument("agent")
-@click.option("--squash", is_flag=True, help="Make one ordinary commit of it.")
-@json_option
-@with_client()
-async def merge(client: Client, agent: str, squash: bool, as_json: bool) -> None:
-    """Merge an isolated agent's branch into yours.
-
-    If it conflicts, or touches files that you have edited, nothing is changed.
-    """
-    merged = await client.call(methods.MERGE, Merge(id=agent, cwd=client.cwd, squash=squash))
-    if as_json:
-        output.json_line(merged)
-    else:
-        output.result(_HOW[merged.how].format(into=merged.into, commit=merged.commit[:12]))
-        for note in merged.notes:
-            output.note(note)
 
 
 @click.command()
