@@ -35,6 +35,7 @@ REPEATABLE = frozenset(
         methods.APPROVALS_LIST,
         methods.AUTH_LIST,
         methods.AUTH_OFFER,
+        methods.COMMENT_LIST,
         methods.DAEMON_STATUS,
         methods.DIFF,
         methods.DISCOVER,

@@ -39,6 +39,7 @@ from subagentd.doctor import Doctor, check_daemon
 from subagentd.events.bus import EventBus
 from subagentd.git.manager import WorktreeManager
 from subagentd.git.status import SharedStatus
+from subagentd.landing.comments import Comments
 from subagentd.landing.execution import Execution
 from subagentd.landing.merging import Merging
 from subagentd.landing.opening import Opening
@@ -60,6 +61,7 @@ from subagentd.runner.dispatch import RunnerDispatch
 from subagentd.runner.loop import TurnLoop
 from subagentd.service.instance import Instance
 from subagentd.store.agents import AgentStore
+from subagentd.store.comments import CommentStore
 from subagentd.store.database import Database
 from subagentd.store.events import EventLog, Scope
 from subagentd.store.groups import GroupStore
@@ -192,6 +194,7 @@ class SubagentRuntime:
         self.merging = Merging(
             self._merge_queue, self.registry, self.groups, self._worktrees, self._store
         )
+        self.comments = Comments(CommentStore(self._database), self.registry, self.agents, services)
         self.undo = UndoService(self.registry, services)
         self.retention = Retention(
             self.removal,

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from subagent_protocol import (
     approvals,
+    comments,
     groups,
     merges,
     models,
@@ -91,6 +92,16 @@ EXEC = Method("agents.exec", Exec, Exited, "Run a command of yours in its worksp
 OPEN = Method("agents.open", params.AgentRef, worktrees.Opened, "Get a folder with its work.")
 REMOVE = Method(
     "agents.remove", worktrees.Remove, worktrees.Removed, "Delete an ended agent and its branch."
+)
+COMMENT_ADD = Method("comments.add", comments.AddComment, comments.Comment, "Add a review comment.")
+COMMENT_LIST = Method(
+    "comments.list", params.AgentRef, comments.CommentList, "List those not yet sent."
+)
+COMMENT_REMOVE = Method(
+    "comments.remove", comments.RemoveComments, comments.CommentList, "Drop some; get the rest."
+)
+COMMENT_SEND = Method(
+    "comments.send", comments.SendComments, comments.CommentsSent, "Resume or steer with them all."
 )
 GROUP_SET = Method("groups.set", groups.SetGroup, groups.GroupState, "Set its limit and budget.")
 GROUP_LIST = Method("groups.list", params.InProject, groups.GroupList, "List the groups.")

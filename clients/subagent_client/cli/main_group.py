@@ -34,6 +34,7 @@ COMMAND_MODULES = {
     "schedule": "schedule",
     "diff": "worktrees",
     "merge": "merge",
+    "comment": "comment",
     "undo": "undo",
     "rm": "worktrees",
     "open": "open",

@@ -97,6 +97,21 @@ class AgentManager:
         """For more work on the same task, so what the last run has spent still counts."""
         await self._resume(request, None, keeps_spend=True)
 
+    async def steer_or_resume(
+        self, request: params.Resume, on_delivery: Callable[[], None]
+    ) -> tuple[AgentRecord, bool]:
+        """Also whether it was resumed. What `on_delivery` writes is stored with the message."""
+        while agent := self._registry.under_way(request.id):
+            if not agent.state.progress.outcome:
+                agent.steer(request.prompt)
+                break
+            await self._until(agent.ended)
+        was_resumed, agent = not agent, agent or await self._resume(request, None)
+        on_delivery()
+        record = replace(agent.record)
+        await self._store.change_stored()
+        return record, was_resumed
+
     async def fork(self, request: params.Fork, turn: asyncio.Lock) -> AgentRecord:
         async with turn:
             self._refuse_if_full()

@@ -23,6 +23,7 @@ from subagentd.config.keys import KeyStore
 from subagentd.config.projects import Projects
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.events.bus import EventBus
+from subagentd.landing.comments import Comments
 from subagentd.landing.execution import Execution
 from subagentd.landing.merging import Merging
 from subagentd.landing.opening import Opening
@@ -51,6 +52,7 @@ class Runtime(Protocol):
     planner: Planner
     removal: Removal
     review: Review
+    comments: Comments
     merging: Merging
     opening: Opening
     execution: Execution
@@ -73,6 +75,7 @@ def build_dispatcher(runtime: Runtime) -> Dispatcher[RequestContext]:
     for add_routes in (
         _daemon_routes,
         _agent_routes,
+        _review_routes,
         _session_routes,
         _schedule_routes,
         _config_routes,
@@ -149,6 +152,14 @@ def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> N
     route(methods.OPEN, lambda request, _: runtime.opening.open(request))
     route(methods.EXEC, lambda request, call: execute(runtime.execution, request, call.connection))
     route(methods.REMOVE, lambda request, _: runtime.removal.remove(request))
+
+
+def _review_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> None:
+    route, comments = dispatcher.route, runtime.comments
+    route(methods.COMMENT_ADD, lambda request, c: comments.add(request, c.connection.turn))
+    route(methods.COMMENT_LIST, lambda request, c: comments.listing(request, c.connection.turn))
+    route(methods.COMMENT_REMOVE, lambda request, c: comments.remove(request, c.connection.turn))
+    route(methods.COMMENT_SEND, lambda request, c: comments.send(request, c.connection.turn))
 
 
 def _session_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> None:

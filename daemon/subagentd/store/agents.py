@@ -124,7 +124,7 @@ class AgentStore:
         """Its events stay, so that no subscriber meets a gap."""
         # In place of a save that may still be queued, which would bring it back.
         self._database.write_latest(agent, lambda: ("DELETE FROM agents WHERE id = ?", (agent,)))
-        for table in ("specs", "messages", "unread", "spawn_keys"):
+        for table in ("specs", "messages", "unread", "spawn_keys", "comments"):
             self._database.write_slow(f"DELETE FROM {table} WHERE agent = ?", (agent,))
 
     def set_unread(self, agent: str, unread: bool) -> None:

@@ -87,6 +87,9 @@ MIGRATIONS = (
     CREATE TABLE merges (
         serial INTEGER PRIMARY KEY, agent TEXT NOT NULL UNIQUE, body BLOB NOT NULL
     );
+    CREATE TABLE comments (
+        agent TEXT, number INTEGER, body BLOB NOT NULL, PRIMARY KEY (agent, number)
+    );
     """,
 )
 
