@@ -5,8 +5,10 @@ import copy
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,11 +21,9 @@ from subagentd.util.unicode import valid_text
 # Only against a git that hangs, as it does on a named pipe called .gitignore.
 TIMEOUT_SECONDS = 600
 # Checkouts keep every core busy, and the loop must not have to queue behind them.
-LOW_PRIORITY = ("nice", "-n", "10")
-# These are over in less time than it takes to start `nice`.
-_QUICK = ("config", "rev-parse", "for-each-ref", "merge-base", "update-ref", "commit-tree")
-# A person waits for these, and a merge locks their index, so a busy machine must not starve them.
-_INTERACTIVE = ("merge", "merge-tree", "diff-tree")
+_NICENESS = 10
+# A person waits for these, or they hold a lock, so a busy machine must not starve them.
+_INTERACTIVE = ("merge", "merge-tree", "diff-tree", "update-ref")
 # These change the user's repository, so if the daemon dies, the next one lets them finish.
 _MUST_FINISH = ("merge", "update-ref", "unpack-objects", "switch")
 
@@ -89,7 +89,9 @@ def joined(items: Iterable[str], end: str = "\0") -> bytes:
 def run_tool(*command: str, check: bool = False) -> subprocess.CompletedProcess[bytes]:
     """For `find` and `rm`. In a process the work does not compete with the loop."""
     env = {"PATH": _daemon_path(), **processes.mark()}
-    return subprocess.run([*LOW_PRIORITY, *command], env=env, capture_output=True, check=check)
+    return subprocess.run(
+        ["nice", "-n", str(_NICENESS), *command], env=env, capture_output=True, check=check
+    )
 
 
 class Git:
@@ -179,20 +181,21 @@ class Git:
                 file.write(stdin)
                 file.seek(0)
                 return self.attempt(*args, stdin=file, allowed=allowed)
-        status, out, errors = self._execute(
-            args,
-            istream=stdin,
-            with_extended_output=True,
-            with_exceptions=False,
-            stdout_as_string=False,
-            strip_newline_in_stdout=False,
-            kill_after_timeout=TIMEOUT_SECONDS,
-        )
+        with self.started(*args, stdin=stdin) as process:
+            watchdog = threading.Timer(TIMEOUT_SECONDS, os.killpg, (process.pid, signal.SIGKILL))
+            watchdog.start()
+            try:
+                out, said = process.communicate()
+            finally:
+                watchdog.cancel()
+        status, errors = process.returncode, os.fsdecode(said)
+        if status == -signal.SIGKILL and not errors:
+            errors = f"it was killed, or took over {TIMEOUT_SECONDS} s"
         if status not in allowed or _SKIPPED_PATH.search(errors):
             if found := _NOT_FETCHED.match(errors):
                 errors = found.expand(_FETCH_ADVICE)
-            said = _FILTER_COMMAND.sub("", errors).strip()[-2000:]
-            raise GitError(f"git {args[0]}: {valid_text(said)}") from shortage_named_in(errors)
+            end = _FILTER_COMMAND.sub("", errors).strip()[-2000:]
+            raise GitError(f"git {args[0]}: {valid_text(end)}") from shortage_named_in(errors)
         return status, os.fsdecode(out)
 
     @contextlib.contextmanager
@@ -200,6 +203,9 @@ class Git:
         """The process, for output that is read as it comes."""
         running = self._execute(args, as_process=True, istream=stdin)
         with running.proc as process:
+            if args[0] not in _INTERACTIVE:
+                with contextlib.suppress(OSError):  # the daemon may be nicer still
+                    os.setpriority(os.PRIO_PROCESS, process.pid, _NICENESS)
             yield process
 
     def first_bytes(self, count: int, *args: str) -> bytes:
@@ -252,7 +258,6 @@ class Git:
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         # GitPython can only add to the daemon's environment, which may hold GIT_DIR and keys.
         command = ["env", "-i", f"PATH={_daemon_path()}", *(f"{k}={v}" for k, v in env.items())]
-        command += () if args[0] in _QUICK + _INTERACTIVE else LOW_PRIORITY
         command += ["git", "-C", self.folder, *args]
         # In a group of its own, so that a signal to the daemon's does not stop it halfway.
         return git.Git("/").execute(command, env=mark, process_group=0, **options)
