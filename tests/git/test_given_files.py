@@ -1,11 +1,14 @@
 """Which of the checkout's ignored files a tree gets, and what becomes of them."""
 
 import os
+import shutil
+import subprocess
 
 import pytest
 
 from subagentd.git.ignored_files import SMALL_ENTRIES
 from subagentd.policy.tree_notes import TreeNotes
+from subagentd.workspace.trees.relocation import relocate
 from tests.git.support import commit, files_on, install
 from tests.support.repo import git, make_repo, write_files
 
@@ -32,7 +35,16 @@ PRIVATE = [
         "other/a.py",
     ),
 ]
-WITH_SECRETS = {"client.py": f"KEY = '{KEY}'\n", "dev_config.py": "DB_PASSWORD = 'hunter2-x9'\n"}
+GIVEN += ["lib/password.js", "lib/schema.json", "lib/deep/a.js", ".yarn/cache/a.zip", "go.work"]
+GIVEN += [".bundle/config", ".deps/a.Po", "parser.py"]
+PRIVATE += [".cache/huggingface/token", "dist/service-account.json", "tsconfig.tsbuildinfo"]
+PRIVATE += [f"exports/{number}.json" for number in range(SMALL_ENTRIES + 1)]
+WITH_SECRETS = {
+    "db.py": 'PASSWORD = "tr0ub4dor"',
+    "pkg/.bundle/config": "BUNDLE_GEMS__EXAMPLE__COM: a",
+    "client.py": f"KEY = '{KEY}'\n",
+    "dev_config.py": "DB_PASSWORD = 'hunter2-x9'\n",
+}
 
 
 def files_in(tree):
@@ -44,6 +56,7 @@ async def test_what_tools_generate_is_given_and_what_is_private_is_not(trees, re
     commit(repo, {"pkg/a.py": ""})
     write_files(repo, {".git/info/exclude": "*\n!pkg/\n"})
     write_files(repo, dict.fromkeys(GIVEN + PRIVATE, "x\n") | WITH_SECRETS)
+    write_files(repo, {"parser.py": 'TOKEN = "identifier"\n'})
     job = await trees.start()
     assert files_in(job.root) == {"README.md", "pkg/a.py", *GIVEN}
     assert (await job.save({"pkg/_version.py": "changed"})).branch is None and job.notes == []
@@ -52,10 +65,16 @@ async def test_what_tools_generate_is_given_and_what_is_private_is_not(trees, re
 async def test_a_secret_in_a_build_folder_comes_through_worktreeinclude(trees, repo):
     commit(repo, {".gitignore": "dist\nout\n", ".worktreeinclude": "a.env\n"})
     install(repo / "out")
+    write_files(repo, {"out/far/far/down/c.env": "S"})
     write_files(repo, {f"{top}/{name}.env": "S" for top in ("dist", "out") for name in "ab"})
     job = await (await trees.plan()).open_for_person()
     found = {path: (job.root / path).read_text() for path in files_in(job.root) if ".env" in path}
-    assert found == {"dist/a.env": "S", "out/a.env": "S", "out/b.env": ""}
+    assert found == {
+        "dist/a.env": "S",
+        "out/a.env": "S",
+        "out/b.env": "",
+        "out/far/far/down/c.env": "",
+    }
 
 
 async def test_they_stay_out_also_where_the_tree_does_not_ignore_them(trees, repo):
@@ -128,3 +147,25 @@ async def test_a_submodules_own_ignored_files_are_given_too(trees, repo, root):
     assert [layer.path for layer in TreeNotes(job.root).layers()] == ["lib/node_modules"]
     assert (job.root / "lib/_version.py").exists()
     assert (await job.save()).branch is None and job.notes == []
+
+
+@pytest.mark.parametrize("commits", [False, True])
+async def test_work_beside_what_was_given_and_what_is_no_longer_ignored_lands(trees, repo, commits):
+    commit(repo, {".gitignore": "/bin/app\n__pycache__\nCargo.lock\n"})
+    write_files(repo, {"bin/app": "", "build/__pycache__/a.pyc": "", "Cargo.lock": ""})
+    job = await trees.start()
+    assert (job.root / "bin/app").exists()
+    work = {".gitignore": "/bin/app\n", "bin/release.sh": "", "build/util.py": ""}
+    (commit if commits else write_files)(job.root, work)
+    assert files_on(repo, (await job.save()).branch) == sorted([*work, "Cargo.lock", "README.md"])
+
+
+def test_a_script_still_runs_when_the_trees_path_has_a_space(root):
+    checkout, notes = root / "checkout", TreeNotes(root / "my state/a/tree")
+    write_files(notes.tree, {"venv/bin/tool": f"#!{checkout}/venv/bin/echo ran\n"})
+    (notes.tree / "venv/bin/tool").chmod(0o755)
+    (notes.tree / "venv/bin/echo").symlink_to(shutil.which("echo"))
+    notes.tree.with_name("origin").symlink_to(checkout)
+    notes.note_given(["venv"])
+    relocate(notes)
+    assert subprocess.check_output([notes.tree / "venv/bin/tool"]).startswith(b"ran ")

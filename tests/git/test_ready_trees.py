@@ -1,6 +1,7 @@
 """An agent at work with what its tree was given."""
 
 import os
+import venv
 
 import psutil
 import pytest
@@ -41,9 +42,11 @@ async def outputs(rpc, *calls, **options):
     return record, await results(rpc, record["id"])
 
 
-async def paused(rpc, before, after):
+async def paused(rpc, before, after, **options):
     await rpc.call("events.subscribe", events=["question_asked"])
-    agent = await rpc.spawn(steps(*before, call("ask_parent", question="?"), *after), **TREE)
+    agent = await rpc.spawn(
+        steps(*before, call("ask_parent", question="?"), *after), **TREE, **options
+    )
     await rpc.event("question_asked", agent)
     return agent
 
@@ -140,12 +143,38 @@ async def test_what_the_agent_chooses_to_keep_in_a_build_folder_lands(rpc, repo,
     assert git(repo, "diff", "--name-only", "main", record["worktree"]["branch"]) == "build/kept"
 
 
-async def test_what_the_person_builds_meanwhile_is_not_taken_as_fresh(rpc, repo):
-    install(repo / "build")
-    stale = bash("[ src/a -nt build/a.o ] && [ src/own.o -nt src/a ] && echo in order")
-    agent = await paused(rpc, [write("src/a"), bash("sleep 0.01; touch src/own.o")], [stale])
-    write_files(repo, {"build/a.o": "from the person's source"})
-    assert (await go_on(rpc, agent))[-1] == "in order\n"
+@pytest.mark.parametrize("folder", ["repo/build", "elsewhere"])
+async def test_what_the_person_builds_meanwhile_is_not_taken_as_fresh(rpc, env, root, folder):
+    install(build := root / folder)
+    write_files(build, {"far/far/down/in/a.o": "old"})
+    stale = bash(
+        f"[ src/a -nt {build}/far/far/down/in/a.o ] && [ src/own.o -nt src/a ] && echo fine"
+    )
+    work = [write("src/a"), bash("sleep 0.01; touch src/own.o")]
+    moved = {"CARGO_TARGET_DIR": str(build)} if folder == "elsewhere" else {}
+    agent = await paused(rpc, work, [stale], env=env | moved)
+    write_files(build, {"far/far/down/in/a.o": "from the person's source"})
+    assert (await go_on(rpc, agent))[-1] == "fine\n"
+
+
+async def test_an_edit_of_a_generated_file_is_named_and_does_not_land(rpc, repo):
+    write_files(repo, {"build/a.js": "built"})
+    record, _ = await outputs(rpc, write("build/a.js"))
+    assert record["worktree"]["branch"] is None and "build/a.js" in record["notes"][-1]
+
+
+async def test_an_environment_borrowed_from_the_main_checkout_leads_into_the_tree(
+    rpc, env, repo, root
+):
+    commit(repo, {"src/module.py": "print('main')"})
+    venv.create(prefix := root / "venv", symlinks=True)
+    write_files(next(prefix.glob("lib/*/site-packages")), {"a.pth": f"{repo}/src"})
+    git(repo, "worktree", "add", "-q", str(root / "linked"))
+    calls = write("src/module.py", "print('tree')"), bash(f"{prefix}/bin/python -c 'import module'")
+    _, seen = await outputs(
+        rpc, *calls, cwd=str(root / "linked"), env=env | {"VIRTUAL_ENV": str(prefix)}
+    )
+    assert seen[1] == "tree\n"
 
 
 async def test_an_unsandboxed_command_has_them_and_cannot_name_the_checkout(rpc, repo):

@@ -159,7 +159,7 @@ async def test_python_imports_the_trees_code_over_an_editable_install(trees, roo
         command = [prefix / "bin/python", "-Bc", "import pkg"]
         return subprocess.check_output(command, cwd=job.root, env=env, text=True).strip()
 
-    env = python_path(trees.env, str(job.root), str(repo), str(job.root))
+    env = python_path(trees.env, str(job.root), str(job.root), str(repo), [str(repo)])
     assert (imported({}), imported(env)) == ("main", "tree")
 
 

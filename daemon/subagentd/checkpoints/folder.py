@@ -19,13 +19,13 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from subagentd.checkpoints import coverage, versions
-from subagentd.checkpoints.notifier import Notifier, Touched
 from subagentd.checkpoints.repository import Repository
 from subagentd.checkpoints.scanner import UNKNOWN_SIGNATURE, Scan
 from subagentd.checkpoints.store import HAS_BASELINE, Author, CheckpointStore
 from subagentd.checkpoints.versions import ABSENT, Change, Version
 from subagentd.policy.generated_folders import CACHES
 from subagentd.store.schema import is_damage
+from subagentd.util.notifier import Notifier, Touched
 from subagentd.util.uninterrupted import uninterrupted
 
 log = logging.getLogger(__name__)

@@ -10,12 +10,12 @@ from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from subagentd.checkpoints import coverage, versions
-from subagentd.checkpoints.notifier import Touched
 from subagentd.checkpoints.repository import Repository
 from subagentd.checkpoints.store import CheckpointStore, Known, Signature
 from subagentd.checkpoints.versions import ABSENT, Change, Version
 from subagentd.util.files import TEMPORARY_PREFIX, open_folder
 from subagentd.util.gil import GilYielder
+from subagentd.util.notifier import Touched
 
 # Below both, copying the files is quicker than asking git which of them it has.
 _FEW_FILES, _FEW_BYTES = 200, 8 << 20

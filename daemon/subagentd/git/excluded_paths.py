@@ -48,11 +48,15 @@ class ExcludedPaths:
         self._state = state
         self._tree = layout.tree
         self._ignored = set(state.ignored_by_setup)
-        self._given = {f"{state.plan.root}/{path}" for path in TreeNotes(state.plan.root).given()}
+        self._always_ignored = {
+            f"{state.plan.root}/{path}" for path in TreeNotes(state.plan.root).always_ignored()
+        }
 
-    def is_given(self, path: str) -> bool:
-        """From the checkout. It counts as ignored, whatever the tree's own ignore files say."""
-        return bool(self._given) and not self._given.isdisjoint(lineage(str(self._tree / path)))
+    def is_always_ignored(self, path: str) -> bool:
+        """Given by the checkout, and ignored whatever the tree's own ignore files say."""
+        return bool(self._always_ignored) and not self._always_ignored.isdisjoint(
+            lineage(str(self._tree / path))
+        )
 
     def __contains__(self, path: str) -> bool:
         if any(name in PROTECTED_NAMES for name in path.casefold().split("/")):

@@ -3,19 +3,20 @@
 import os
 import shutil
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from subagentd.git import private_repo, submodules
-from subagentd.git.command import Git, listed, scratch_index
-from subagentd.git.ignored_files import Gift, gifts_at
+from subagentd.git.command import Git, joined, listed, scratch_index
+from subagentd.git.ignored_files import SMALL_ENTRIES, Gift, gifts_at, is_generated_folder
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.generated_folders import holds_packages
 from subagentd.policy.rules import is_within, lineage
 from subagentd.policy.tree_notes import TreeNotes
 from subagentd.workspace.trees.copying import clone, copy_out
-from subagentd.workspace.trees.freshness import outdate_products
+from subagentd.workspace.trees.freshness import build_folders, outdate_products
 from subagentd.workspace.trees.uv_installs import keep_fresh
 
 # Past this, small folders become overlays too.
@@ -27,9 +28,10 @@ _USUAL = ("node_modules", ".venv", "venv")
 def give(git: Git, state: TreeState, layout: TreeLayout) -> None:
     plan, notes = state.plan, TreeNotes(layout.tree)
     home = os.path.realpath(plan.env.get("HOME", "/nowhere"))
-    if is_within(home, plan.origin) or not (gifts := set(_choose(git, state, layout))):
+    if is_within(home, plan.origin) or not (gifts := dict(_choose(git, state, layout))):
         return
     notes.note_given(sorted(gift.path for gift in gifts))
+    notes.note_always_ignored([gift.path for gift, always in gifts.items() if always])
     room, prefix, foreign = _COPIED_ENTRIES, os.urandom(6).hex(), set()
     copies: dict[str, list[str]] = {}
     for number, gift in enumerate(sorted(gifts, key=lambda gift: (gift.entries, gift.path))):
@@ -50,13 +52,13 @@ def give(git: Git, state: TreeState, layout: TreeLayout) -> None:
             file.unlink(missing_ok=True)
     layers = notes.layers()
     newest = min(max(gift.newest_ns for gift in gifts), time.time_ns())
-    outdate_products(notes, layers, newest)
+    outdate_products(notes, build_folders(layers), newest)
     keep_fresh(notes)
     copy_out(notes, (layer for layer in layers if layer.path in foreign))
 
 
-def _choose(git: Git, state: TreeState, layout: TreeLayout) -> Iterator[Gift]:
-    """For one repository and its submodules. Each one's own git is made to ignore them."""
+def _choose(git: Git, state: TreeState, layout: TreeLayout) -> Iterator[tuple[Gift, bool]]:
+    """For one repository and its submodules, with whether we must make git ignore it."""
     plan, within = state.plan, str(layout.tree).removeprefix(state.plan.root)
     if not os.path.isdir(plan.origin + within):
         return
@@ -71,25 +73,50 @@ def _choose(git: Git, state: TreeState, layout: TreeLayout) -> Iterator[Gift]:
         for name in _USUAL
         if holds_packages(f"{plan.origin}{folder}/{name}")
     )
-    # Git lists a folder whose files are all ignored, and those files too.
+    # Git also lists a folder that is not ignored, if all its files are, and then those files too.
+    counts = Counter(map(os.path.dirname, paths))
+    listed_with_files = paths & counts.keys()
+    whole = {
+        path
+        for path in listed_with_files
+        if f"{path}/.gitignore" in paths
+        or holds_packages(plan.origin + path)
+        or (counts[path] > SMALL_ENTRIES and is_generated_folder(plan.origin + path))
+    }
+    paths -= listed_with_files - whole
     tops = (path for path in paths if paths.isdisjoint(lineage(os.path.dirname(path))))
+    to_be_made = {plan.root + path for path in listed_with_files}
     gifts = [
         gift
         for path in sorted(tops)
-        if _is_free(plan.root + path) and not is_within(plan.root, plan.origin + path)
+        if _is_free(plan.root + path, to_be_made) and not is_within(plan.root, plan.origin + path)
         for gift in gifts_at(plan.origin, path[1:])
     ]
-    if gifts:
-        private_repo.exclude(layout, (gift.path[len(within) :] for gift in gifts))
-    yield from gifts
+    names = {gift: gift.path[len(within) :] + "/" * gift.is_folder for gift in gifts}
+    products = [names[gift] for gift in gifts if not holds_packages(f"{plan.origin}/{gift.path}")]
+    # Packages stay ignored, whatever the agent does to .gitignore. The rest it may take in.
+    usual = _ignored_in_tree(git, layout, products)
+    if always := [name.rstrip("/") for name in names.values() if name not in usual]:
+        private_repo.exclude(layout, always)
+    yield from ((gift, name not in usual) for gift, name in names.items())
     for path, module in submodules.of(git, state).items():
         if module.state.ready:
             yield from _choose(module.git, module.state, submodules.layout_of(layout, path))
 
 
-def _is_free(target: str) -> bool:
+def _ignored_in_tree(git: Git, layout: TreeLayout, paths: list[str]) -> set[str]:
+    if not paths:
+        return set()
+    with scratch_index(git, layout.tree, None) as tree:
+        query = joined(f"./{path}" for path in paths)
+        found = tree.attempt("check-ignore", "--no-index", "-z", "--stdin", stdin=query)[1]
+    return {path.removeprefix("./") for path in found.split("\0")}
+
+
+def _is_free(target: str, to_be_made: set[str]) -> bool:
     """The base may lack the folder, as a sparse tree may, or have a link there."""
-    parent = os.path.dirname(target)
+    above = lineage(os.path.dirname(target))
+    parent = next(each for each in above if each not in to_be_made or os.path.lexists(each))
     is_plain = os.path.isdir(parent) and os.path.realpath(parent) == parent
     return is_plain and not os.path.lexists(target)
 
@@ -116,15 +143,21 @@ def given_notice(plan: TreePlan) -> str:
     )
 
 
-def in_packages(notes: TreeNotes, paths: Iterable[str]) -> set[str]:
-    """Those in given folders of installed packages, where an edit is an experiment and no work."""
-    folders = [path for path in notes.given() if holds_packages(f"{notes.checkout}/{path}")]
-    return {path for path in paths if any(is_within(path, folder) for folder in folders)}
+def experiments(notes: TreeNotes, written: Iterable[str]) -> set[str]:
+    """The edits of installed packages and of generated files, which are not the agent's work."""
+    given, checkout = notes.given(), notes.checkout
+    return {
+        path
+        for path in written
+        for top in given
+        if is_within(path, top)
+        and (holds_packages(f"{checkout}/{top}") or os.path.lexists(f"{checkout}/{path}"))
+    }
 
 
 def written_work(notes: TreeNotes) -> set[str]:
     written = notes.written()
-    return written - in_packages(notes, written)
+    return written - experiments(notes, written)
 
 
 def expose(git: Git, plan: TreePlan, layout: TreeLayout) -> None:

@@ -12,9 +12,19 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from subagentd.policy.env_files import has_secret, is_env_file
-from subagentd.policy.generated_folders import BUILDS, CACHES, DEPENDENCIES, holds_packages
+from subagentd.policy.env_files import has_secret
+from subagentd.policy.generated_folders import (
+    BUILDS,
+    CACHES,
+    DEPENDENCIES,
+    holds_packages,
+    is_code,
+    is_private,
+    is_secret_product,
+)
 from subagentd.policy.known_places import PROTECTED_NAMES
+from subagentd.policy.rules import lineage
+from subagentd.workspace.trees.survey import survey
 
 # A folder that is this small is copied, since an overlay cannot be removed or renamed.
 SMALL_ENTRIES = 300
@@ -22,26 +32,19 @@ SMALL_BYTES = 8 << 20
 _MAX_FILE_BYTES = 100 << 20
 
 _GENERATED_FOLDER = re.compile(
-    r".*\.(?:egg|dist)-info|.*generated.*|_?gen|cmake-build-.*|build[-_.].*|\.output|\.astro|\.react-router"
+    r""".*\.(?:egg|dist)-info|.*generated.*|_?gen|cmake-build-.*|build[-_.].*|\.output|\.astro
+    |\.react-router""",
+    re.X,
 )
 _FOLDER_MARKERS = ("CACHEDIR.TAG", "CMakeCache.txt", "build.ninja")
-# They hold the values of variables, an editor's settings, or reports.
-_NEVER = frozenset({".direnv", ".idea", ".vscode", "coverage", "htmlcov"})
-_GENERATED_FILE = re.compile(
-    r""".*\.(?:py[id]?|[cm]?[jt]sx?|[jt]s\.map|css|c|cc|cpp|h|hpp|inc|go|rs|java|kt|swift|dart|rb|ex|erl
-    |proto|pb|graphql|so(?:\.[\d.]+)?|dylib|dll|a|l?o|la|d|node|wasm|class|jar|mo|qm|lock|mk|m4|in
-    |cmake|tsbuildinfo)
-    |.*(?:generated|-lock\.).*|_?version(?:\.\w+)?|makefile|configure|config\.status|py\.typed
-    |\.pnp\..*|go\.sum""",
+# They hold the values of variables, tokens, an editor's settings, or reports.
+_NEVER = frozenset({".direnv", ".cache", ".idea", ".vscode", "coverage", "htmlcov"})
+_FOR_BUILDING = re.compile(
+    r""".*(?:generated|-lock\.).*|.*\.lock|_?version(?:\.\w+)?|\.\w+-versions?|\.nvmrc|makefile
+    |configure|config\.(?:status|sub|guess)|ltmain\.sh|stamp-h\d|py\.typed|\.pnp\..*
+    |go\.(?:sum|work(?:\.sum)?)""",
     re.I | re.S | re.X,
 )
-_PRIVATE = re.compile(
-    r"""(?:.*[._-])?(?:secrets?|credentials?|passwords?|private|creds)(?:[._-].*)?|.*\.local(?:\..*)?
-    |local_settings\.py|.*\.(?:p12|pfx|jks|keystore|tfstate(?:\..*)?)|\.netrc|pip\.conf|kubeconfig""",
-    re.I | re.S | re.X,
-)
-# Packages bring certificates and modules with such names, and need them.
-_THIRD_PARTY = re.compile(r"/(?:node_modules|site-packages|vendor|deps|Pods|lib/python[^/]*)/")
 
 
 class Gift(NamedTuple):
@@ -53,7 +56,7 @@ class Gift(NamedTuple):
     """Like `entries`, it is counted only as far as a small folder goes."""
     newest_ns: int = 0
     withheld: tuple[str, ...] = ()
-    """Secret files in it, as far as it was looked at."""
+    """The secret files in it."""
 
     @property
     def is_small(self) -> bool:
@@ -63,44 +66,64 @@ class Gift(NamedTuple):
 def gifts_at(checkout: str, path: str) -> Iterator[Gift]:
     """The path itself, some files below it, or nothing."""
     source, name = f"{checkout}/{path}", os.path.basename(path)
-    if name in _NEVER or os.fsencode(name) in CACHES or name.casefold() in PROTECTED_NAMES:
+    if any(map(_is_never_given, path.split("/"))):
         return
+    # As under a pattern such as `dist/*`, or `.yarn/*` with exceptions.
+    above = lineage(os.path.dirname(f"/{path}"))
+    is_inside = any(is_generated_folder(checkout + folder) for folder in above if folder != "/")
     with contextlib.suppress(OSError):
         status = os.lstat(source)
         if stat.S_ISDIR(status.st_mode):
-            yield from _in_folder(checkout, path)
+            yield from _in_folder(checkout, path, is_inside or is_generated_folder(source))
         elif stat.S_ISLNK(status.st_mode):
-            if _is_generated_folder(source) or _looks_generated(name, 0):
+            if is_generated_folder(source) or _looks_generated(source, 0):
                 yield Gift(path)
-        elif _is_generated_file(source, status):
-            yield Gift(path, size=status.st_size, newest_ns=status.st_mtime_ns)
+        elif stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_FILE_BYTES:
+            is_product = is_inside and not is_secret_product("", name)
+            if (is_product or _looks_generated(source, status.st_mode)) and not has_secret(source):
+                yield Gift(path, size=status.st_size, newest_ns=status.st_mtime_ns)
 
 
-def _in_folder(checkout: str, path: str) -> Iterator[Gift]:
+def is_generated_folder(folder: str) -> bool:
+    name = os.path.basename(folder)
+    return (
+        os.fsencode(name) in DEPENDENCIES | BUILDS
+        or bool(_GENERATED_FOLDER.fullmatch(name))
+        or holds_packages(folder)
+        or any(os.access(f"{folder}/{marker}", os.F_OK) for marker in _FOLDER_MARKERS)
+    )
+
+
+def _is_never_given(name: str) -> bool:
+    return name in _NEVER or os.fsencode(name) in CACHES or name.casefold() in PROTECTED_NAMES
+
+
+def _in_folder(checkout: str, path: str, is_generated: bool) -> Iterator[Gift]:
     source = f"{checkout}/{path}"
     found = dict(islice(_walk(source), SMALL_ENTRIES + 1))
     files = {each: status for each, status in found.items() if not stat.S_ISDIR(status.st_mode)}
-    if not _is_generated_folder(source):
-        if _PRIVATE.fullmatch(os.path.basename(path)) or f"{source}/.git" in found:
+    is_whole, suspects = len(found) <= SMALL_ENTRIES, list[str]()
+    if not is_generated:
+        if is_private(os.path.basename(path)) or f"{source}/.git" in found:
             return
-        if len(found) <= SMALL_ENTRIES or not all(
-            _looks_generated(os.path.basename(file), status.st_mode) or file.endswith(".json")
-            for file, status in files.items()
-        ):
-            is_small = len(found) <= SMALL_ENTRIES
+        others = [file for file in files if not is_code(os.path.basename(file))]
+        # A compiler's output, such as TypeScript's `lib`, is of no use with parts missing.
+        if 2 * len(others) >= len(files):
             for entry in islice(os.scandir(source), SMALL_ENTRIES):
-                if is_small or _is_generated_folder(entry.path):
+                if is_whole or is_generated_folder(entry.path):
                     yield from gifts_at(checkout, f"{path}/{entry.name}")
             return
-    inside = (file.removeprefix(checkout) for file in files)
-    withheld = (
-        each[1:]
-        for each in inside
-        if _is_secret_name(os.path.basename(each)) and not _THIRD_PARTY.search(each)
-    )
+        suspects = list(filter(has_secret, files))
+    if is_whole or holds_packages(source):
+        top = os.path.dirname(source)
+        parts = (os.path.split(file.removeprefix(top)) for file in files)
+        suspects += [f"{top}{at}/{name}" for at, name in parts if is_secret_product(at, name)]
+    else:
+        suspects += survey(source).secret_files
     size = sum(status.st_size for status in files.values())
     times = () if holds_packages(source) else (status.st_mtime_ns for status in files.values())
-    yield Gift(path, True, len(found), size, max(times, default=0), tuple(withheld))
+    withheld = tuple({file.removeprefix(f"{checkout}/") for file in suspects})
+    yield Gift(path, True, len(found), size, max(times, default=0), withheld)
 
 
 def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
@@ -114,37 +137,12 @@ def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:
                     waiting.append(entry.path)
 
 
-def _is_generated_folder(folder: str) -> bool:
-    name = os.path.basename(folder)
-    return (
-        os.fsencode(name) in DEPENDENCIES | BUILDS
-        or bool(_GENERATED_FOLDER.fullmatch(name))
-        or holds_packages(folder)
-        or any(os.access(f"{folder}/{marker}", os.F_OK) for marker in _FOLDER_MARKERS)
-    )
-
-
-def _is_generated_file(file: str, status: os.stat_result) -> bool:
-    return (
-        stat.S_ISREG(status.st_mode)
-        and status.st_size <= _MAX_FILE_BYTES
-        and _looks_generated(os.path.basename(file), status.st_mode)
-        and not has_secret(file)
-    )
-
-
-def _looks_generated(name: str, mode: int) -> bool:
+def _looks_generated(file: str, mode: int) -> bool:
+    name = os.path.basename(file)
+    # It names the gems' folder, and may hold a host's login.
+    if stat.S_ISREG(mode) and file.endswith("/.bundle/config"):
+        with open(file, "rb") as settings:
+            return not re.search(rb"(?m)^BUNDLE_(?!BUILD__)\w*__", settings.read(SMALL_BYTES))
     is_program = stat.S_ISREG(mode) and bool(mode & stat.S_IXUSR) and "." not in name
-    is_private = is_env_file(name) or _PRIVATE.fullmatch(name)
-    return (is_program or bool(_GENERATED_FILE.fullmatch(name))) and not is_private
-
-
-def _is_secret_name(name: str) -> bool:
-    """In a build folder, secrets.js is likely to be a module of the project's."""
-    return is_env_file(name) or bool(_PRIVATE.fullmatch(name) and not _is_code(name))
-
-
-def _is_code(name: str) -> bool:
-    return bool(_GENERATED_FILE.fullmatch(name)) or name.endswith(
-        (".pyc", ".html", ".rlib", ".rmeta")
-    )
+    is_needed = is_program or is_code(name) or bool(_FOR_BUILDING.fullmatch(name))
+    return is_needed and not is_private(name)

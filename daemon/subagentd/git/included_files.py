@@ -55,8 +55,8 @@ def record(
             if state.saved_before:  # what a person changed before the setup is work
                 staging("read-tree", "--reset", state.start)
                 staging.attempt("update-index", "-q", "--refresh")
-            is_given = ExcludedPaths(state, layout).is_given
-            added = [path for path in snapshot.untracked(staging) if not is_given(path)]
+            is_ignored = ExcludedPaths(state, layout).is_always_ignored
+            added = [path for path in snapshot.untracked(staging) if not is_ignored(path)]
             changed = list(snapshot.modified(staging))
             ignored = staging.items("ls-files", "-zoi", "--exclude-standard", "--directory")
     # In the agent's git too they stay ignored, even if it rewrites .gitignore.

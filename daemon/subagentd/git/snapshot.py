@@ -293,7 +293,9 @@ def _untracked_with_nested(
     nested: list[str] = []
     committed = [folder for folder in committed if folder not in excluded]
     while True:
-        found = [p for p in untracked(git) if not excluded.is_given(p) and p not in excluded]
+        found = [
+            p for p in untracked(git) if not excluded.is_always_ignored(p) and p not in excluded
+        ]
         folders = {*committed, *(path for path in found if path.endswith("/"))} - {*nested}
         if not folders:
             return found, nested

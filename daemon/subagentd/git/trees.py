@@ -31,6 +31,7 @@ from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState, TreeStore
 from subagentd.git.visits import Visits, changed_at
 from subagentd.policy.generated_folders import CACHES
+from subagentd.policy.rules import is_within
 from subagentd.policy.tree_notes import TreeNotes, alias_of
 from subagentd.util.files import write_atomically
 from subagentd.workspace.trees.relocation import relocate
@@ -210,17 +211,20 @@ class Tree:
         """Less what the tree was given, and caches."""
         given = set(self.state.ignored_by_setup) | self.state.excluded_digests.keys()
         excluded, began = ExcludedPaths(self.state, self.layout), self.state.setup_ended_at
+        from_checkout = (notes := TreeNotes(self.layout.tree)).given()
 
         def is_new(path: str) -> bool:
-            if excluded.is_given(path) or not CACHES.isdisjoint(os.fsencode(path).split(b"/")):
+            is_cache = not CACHES.isdisjoint(os.fsencode(path).split(b"/"))
+            if is_cache or any(
+                is_within(each, path.rstrip("/")) or is_within(path, each) for each in from_checkout
+            ):
                 return False
             if os.fsencode(path) in given and (path.endswith("/") or path in excluded):
                 return False
             changed = changed_at(self.layout.tree / path)
             return not changed or changed > began or (changed == began and path not in excluded)
 
-        notes = TreeNotes(self.layout.tree)
-        return [*filter(is_new, current.left_out), *given_files.in_packages(notes, notes.written())]
+        return [*filter(is_new, current.left_out), *given_files.experiments(notes, notes.written())]
 
     def why_kept(self) -> str | None:
         """What a person would lose if the tree went now."""

@@ -183,7 +183,7 @@ class Planner:
         tree, notes = await self._plan_tree(
             record, source, request.base, request.include_uncommitted, env
         )
-        record.notes += tuple(notes)
+        record.notes += () if request.base_from else tuple(notes)  # its base is yet to come
         return plan._replace(spec=replace(plan.spec, tree=tree, system_prompt=prompt_for(tree)))
 
     async def next_run(

@@ -36,6 +36,7 @@ _SETTING = re.compile(
     r"""(?<![\w.-])([\w.-]++)["']?[ \t]*+[=:][ \t]*+"""
     r"""(?:"((?:[^"\\\n]|\\.)*+)"|'([^'\n]*+)'|([^\s"'{\[][^\s"]*+))"""
 )
+_UNLIKE_A_NAME = re.compile(r"(?=.*[A-Za-z])(?=.*[\d!@#$&*])\S{6,}")
 _FOR_TESTS = re.compile(r"(?:^|[._-])(?:test|testing|ci)(?:\.env)?$")
 _PATH = re.compile(r"[\w./@+-]+")
 _SAMPLE = re.compile(r"example|sample|template|\.dist$|\.(?:[jt]s|py|md)$")
@@ -72,14 +73,18 @@ def read_secrets(path: str) -> frozenset[Known]:
 
 
 def has_secret(path: str) -> bool:
-    """For a source file: one that is known by its look or, among settings, by its name."""
+    """For a source file: one that is known by its look, or by the name that it is given."""
     text = _start_of(path)
     if "\0" in text:
         return False
     is_settings = re.search("config|setting|local|env|key|token|auth", os.path.basename(path), re.I)
+    values = ((name, "".join(values[:2])) for name, *values in _SETTING.findall(text))
     return _mask(frozenset()).hide(text) != text or any(
-        names_a_secret(name) and any(secrets_in(name, "".join(values[:2])))
-        for name, *values in (_SETTING.findall(text) if is_settings else ())
+        # Elsewhere, code has constants such as TOKEN = "identifier".
+        (is_settings or _UNLIKE_A_NAME.fullmatch(value))
+        and names_a_secret(name)
+        and any(secrets_in(name, value))
+        for name, value in values
     )
 
 

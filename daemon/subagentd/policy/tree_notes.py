@@ -55,6 +55,7 @@ class TreeNotes:
         self._writes = self.tree.with_name("writes")
         self._submodules = self.tree.with_name("submodules")
         self._given = self.tree.with_name("given")
+        self._always_ignored = self.tree.with_name("always_ignored")
         self.layers_folder = self.tree.with_name("layers")
         self.one_path = self.tree.with_name("one-path")
         """It exists if a sandbox may show the tree at the checkout's path."""
@@ -68,12 +69,16 @@ class TreeNotes:
     def note_given(self, paths: list[str]) -> None:
         self._given.write_bytes(os.fsencode("".join(f"{path}\0" for path in paths)))
 
+    def note_always_ignored(self, paths: list[str]) -> None:
+        self._always_ignored.write_bytes(os.fsencode("".join(f"{path}\0" for path in paths)))
+
+    def always_ignored(self) -> list[str]:
+        """Those given paths that count as ignored, whatever the tree's own ignore files say."""
+        return _paths_in(self._always_ignored)
+
     def given(self) -> list[str]:
         """The checkout's ignored files and folders that the tree started with."""
-        try:
-            return os.fsdecode(self._given.read_bytes()).split("\0")[:-1]
-        except FileNotFoundError:
-            return []
+        return _paths_in(self._given)
 
     def layers(self) -> list[Layer]:
         """Those in force. One ends when its folder in the tree is filled, replaced or removed."""
@@ -112,10 +117,7 @@ class TreeNotes:
 
     def submodules(self) -> list[str]:
         """The folders of those that the tree was given, at any depth."""
-        try:
-            return os.fsdecode(self._submodules.read_bytes()).split("\0")[:-1]
-        except FileNotFoundError:
-            return []
+        return _paths_in(self._submodules)
 
     def _version(self, name: str, layers: list[Layer]) -> str:
         uppers = (
@@ -128,6 +130,13 @@ class TreeNotes:
         except OSError:
             return "absent"
         return f"{status.st_ino}:{status.st_ctime_ns}"
+
+
+def _paths_in(file: Path) -> list[str]:
+    try:
+        return os.fsdecode(file.read_bytes()).split("\0")[:-1]
+    except FileNotFoundError:
+        return []
 
 
 def _is_empty_folder(path: str) -> bool:

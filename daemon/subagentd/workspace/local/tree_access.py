@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import logging
+import os
 import re
 
 from subagentd.policy.access import Denied
+from subagentd.policy.committing import git_folders
 from subagentd.policy.paths import PathContext
 from subagentd.policy.tree_notes import Layer, TreeNotes
 from subagentd.util.uninterrupted import uninterrupted
@@ -30,7 +32,8 @@ class TreeAccess:
         self._mounts = contextlib.AsyncExitStack()
         self._is_open = False
         self._layers: list[Layer] = []
-        self._built: list[Layer] = []
+        self._has_builds = False
+        self._variables: dict[str, str] = {}
         self._own_path_variables: dict[str, str] | None = None
 
     async def open(self) -> None:
@@ -40,6 +43,7 @@ class TreeAccess:
             return
         async with self._lock:
             if not self._is_open and (notes := (await self._files.load_policy()).tree_notes):
+                await asyncio.to_thread(self._look, notes)
                 if self._files.one_path:
                     await self._mount(notes)
                 else:
@@ -57,11 +61,11 @@ class TreeAccess:
         policy = await self._files.load_policy()
         if not (policy.tree_notes and policy.alias):
             return {}
-        if not (in_sandbox and self._files.one_path):
-            return await self.at_own_path() | {CHECKOUT_VARIABLE: policy.alias}
-        if self._built:
+        is_one_path = in_sandbox and self._files.one_path
+        variables = self._variables if is_one_path else await self.at_own_path()
+        if self._has_builds:
             await asyncio.to_thread(self._outdate_products, policy.tree_notes)
-        return {CHECKOUT_VARIABLE: policy.alias}
+        return variables | {CHECKOUT_VARIABLE: policy.alias}
 
     async def at_own_path(self) -> dict[str, str]:
         """Make the tree work with no mounts. Returns the variables that its commands then need."""
@@ -93,15 +97,10 @@ class TreeAccess:
         return [layer.path for layer in named]
 
     async def _mount(self, notes: TreeNotes) -> None:
-        def look() -> None:
-            self._layers = notes.layers()
-            self._built = freshness.built_layers(self._layers)
-
         async def mount() -> None:
             overlaid = self._backend.overlaid(str(notes.tree), self._layers)
             self._files.overlaid = await self._mounts.enter_async_context(overlaid), self._layers
 
-        await asyncio.to_thread(look)
         try:
             if self._layers:
                 await retry_if_lost(mount)
@@ -110,7 +109,16 @@ class TreeAccess:
             await uninterrupted(asyncio.to_thread(copying.copy_out, notes, self._layers))
 
     def _outdate_products(self, notes: TreeNotes) -> None:
-        freshness.outdate_products(notes, {*self._built}.intersection(notes.layers()))
+        folders = freshness.build_folders(notes.layers(), self._context.env)
+        freshness.outdate_products(notes, folders)
+
+    def _look(self, notes: TreeNotes) -> None:
+        env = self._context.env
+        self._layers = notes.layers()
+        self._has_builds = bool(freshness.build_folders(self._layers, env))
+        if (checkout := notes.checkout) and (others := _main_checkout(checkout)):
+            tree, cwd = str(notes.tree), self._context.cwd
+            self._variables = editable.python_path(env, tree, cwd, checkout, others)
 
     def _relocate(self) -> dict[str, str]:
         notes = self._files.reading.tree_notes
@@ -118,8 +126,17 @@ class TreeAccess:
             return {}
         env, tree = self._context.env, str(notes.tree)
         relocation.relocate(notes)
+        sources = [checkout, *_main_checkout(checkout)]
         moved = relocation.moved_variables(env, tree, checkout)
-        return moved | editable.python_path({**env, **moved}, tree, checkout, self._context.cwd)
+        return moved | editable.python_path(
+            {**env, **moved}, tree, self._context.cwd, checkout, sources
+        )
+
+
+def _main_checkout(checkout: str) -> list[str]:
+    """A linked worktree often borrows that one's environment, whose installs lead back there."""
+    shared = git_folders(checkout)[1:]
+    return [os.path.dirname(folder) for folder in shared if folder.endswith("/.git")]
 
 
 def _names(text: str, layer: Layer) -> bool:

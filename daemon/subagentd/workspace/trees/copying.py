@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from subagentd.policy.tree_notes import Layer, TreeNotes
 from subagentd.util.files import open_folder
-from subagentd.workspace.trees.freshness import outdate_products
+from subagentd.workspace.trees.freshness import build_folders, outdate_products
 
 # Each shares the blocks where the file system can, as Btrfs, XFS and APFS do.
 _CLONE = ("cp", "-cRPp") if sys.platform == "darwin" else ("cp", "-RPp", "--reflink=auto")
@@ -44,7 +44,7 @@ def copy_out(notes: TreeNotes, layers: Iterable[Layer]) -> None:
             shutil.rmtree(copy := f"{layer.store}/copy", ignore_errors=True)
             with open_folder(layer.store) as store, _opened("upper", store) as upper:
                 _merge(layer.lower, upper, copy)
-            outdate_products(notes, [layer])
+            outdate_products(notes, build_folders([layer]))
             with open_folder(os.path.dirname(layer.target)) as parent:
                 os.rename(copy, os.path.basename(layer.target), dst_dir_fd=parent)
             os.unlink(f"{layer.store}/lower")

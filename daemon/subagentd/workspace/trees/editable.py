@@ -4,15 +4,17 @@ import ast
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 # A module and its path, in the import hooks of setuptools and of the editables library.
 _MAPPED = r"""['"]([\w.]+)['"][:,] ('[^'\n]*'|"[^"\n]*")"""
 
 
-def python_path(env: Mapping[str, str], tree: str, checkout: str, cwd: str) -> dict[str, str]:
-    """PYTHONPATH, if the installs that the tree has no copy of need it. Nothing is executed."""
+def python_path(
+    env: Mapping[str, str], tree: str, cwd: str, checkout: str, sources: Sequence[str]
+) -> dict[str, str]:
+    """PYTHONPATH, if installs lead into one of the checkouts in `sources`. Nothing is executed."""
     given = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path]
     entries = [*given]
     for site in _site_folders(env, tree, checkout, cwd):
@@ -21,9 +23,11 @@ def python_path(env: Mapping[str, str], tree: str, checkout: str, cwd: str) -> d
                 prefix = file.parents[3].resolve()
                 for module, path in _modules_in(file):
                     real = Path(os.path.realpath(path))
-                    is_installed = Path(checkout) in prefix.parents and prefix in real.parents
-                    if os.path.isabs(path) and real.is_relative_to(checkout) and not is_installed:
-                        moved = tree / real.relative_to(checkout)
+                    source = next(filter(real.is_relative_to, (checkout, *sources)), None)
+                    if not (source and source in sources and os.path.isabs(path)):
+                        continue
+                    if not (Path(source) in prefix.parents and prefix in real.parents):
+                        moved = tree / real.relative_to(source)
                         entries.append(str(_import_root(tree, module, moved)))
     return {} if entries == given else {"PYTHONPATH": os.pathsep.join(dict.fromkeys(entries))}
 

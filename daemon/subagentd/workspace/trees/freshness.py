@@ -7,45 +7,30 @@ overlay also shows what the person builds later.
 import contextlib
 import os
 import time
-from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
 
 from subagentd.policy.generated_folders import holds_packages
 from subagentd.policy.tree_notes import Layer, TreeNotes
+from subagentd.workspace.trees.survey import survey
 
-# A build changes the folders near the top, where it links or keeps its records.
-_LISTED_DEPTH = 3
-_LISTED_FOLDERS = 40
-_ENTRIES_PER_FOLDER = 50
+_BUILD_FOLDER_VARIABLES = ("CARGO_TARGET_DIR", "CARGO_BUILD_TARGET_DIR")
 
 
-def built_layers(layers: Iterable[Layer]) -> list[Layer]:
-    return [layer for layer in layers if not holds_packages(layer.lower)]
+def build_folders(layers: Iterable[Layer], env: Mapping[str, str] | None = None) -> list[str]:
+    """Those of the person's that a tree sees as they change."""
+    moved = ((env or {}).get(name, "") for name in _BUILD_FOLDER_VARIABLES)
+    built = [layer.lower for layer in layers if not holds_packages(layer.lower)]
+    return built + [os.path.realpath(path) for path in moved if os.path.isabs(path)]
 
 
-def outdate_products(notes: TreeNotes, layers: Iterable[Layer], copied_ns: int = 0) -> None:
+def outdate_products(notes: TreeNotes, folders: Iterable[str], copied_ns: int = 0) -> None:
     """`copied_ns` is the time of the newest file that was copied."""
-    changes = (time for layer in built_layers(layers) for time in _change_times(layer.lower))
-    newest = max((*changes, copied_ns))
+    newest = max((*(survey(folder).changed_ns for folder in folders), copied_ns))
+    notes.sources_time.open("a").close()
     if newest and newest >= notes.sources_time.stat().st_mtime_ns:
         now = max(time.time_ns(), newest + 1)
         _move_times(notes, now)
         os.utime(notes.sources_time, ns=(now, now))
-
-
-def _change_times(top: str) -> Iterator[int]:
-    waiting = deque([(top, 1)])
-    for _ in range(_LISTED_FOLDERS):
-        if not waiting:
-            return
-        folder, depth = waiting.popleft()
-        with contextlib.suppress(OSError), os.scandir(folder) as entries:
-            yield os.lstat(folder).st_ctime_ns
-            for entry in islice(entries, _ENTRIES_PER_FOLDER):
-                yield entry.stat(follow_symlinks=False).st_ctime_ns
-                if depth < _LISTED_DEPTH and entry.is_dir(follow_symlinks=False):
-                    waiting.append((entry.path, depth + 1))
 
 
 def _move_times(notes: TreeNotes, now: int) -> None:

@@ -71,6 +71,9 @@ def _relocate_text(folder: int, path: str, tree: str, checkout: str) -> None:
     old, new = (re.escape(os.fsencode(each)) for each in (checkout, tree))
     mention = rb"(?:(?<![\w./-])|(?<=file://)|(?<=-[IL]))(?!%b)%b(?![\w.-])" % (new, old)
     if status.st_size == len(text) and b"\0" not in text and re.search(mention, text):
+        # The kernel would end the interpreter's path at a space.
+        if " " in tree:
+            text = re.sub(rb"\A#!(%b/\S*)" % old, rb'#!/usr/bin/env -S "\1"', text)
         write_exactly_at(path, re.sub(mention, lambda _: os.fsencode(tree), text))
         times = status.st_atime_ns, status.st_mtime_ns
         os.utime(name, ns=times, dir_fd=folder, follow_symlinks=False)

@@ -1,4 +1,4 @@
-"""Asking the kernel which names were touched, so that a checkpoint need not look at every file.
+"""Asking the kernel which names were touched, so that no one need look at every file.
 
 watchfiles cannot serve here: it cannot leave a folder out, nor say that it has told all so far.
 """
