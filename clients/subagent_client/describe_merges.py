@@ -1,7 +1,7 @@
 """Merges in a few words, for people."""
 
 from subagent_protocol.merges import Merged, StayedOut
-from subagent_protocol.records import Landing
+from subagent_protocol.records import AgentRecord, Landing
 
 OUTPUT_LINES = 20
 
@@ -20,14 +20,28 @@ def merged(how: Merged) -> str:
 
 
 def stayed_out(why: StayedOut) -> str:
-    """The end of the output is indented, so that it cannot pass for another agent's line."""
-    end = why.output.splitlines()[-OUTPUT_LINES:]
-    return "\n    ".join([*why.message.splitlines(), *end])
+    return with_output(why.message, why.output)
+
+
+def with_output(text: str, output: str) -> str:
+    """All but the first line is indented, so that none can pass for a line about another agent."""
+    end = output.rstrip().split("\n")[-OUTPUT_LINES:] if output else []
+    return "\n    ".join([*text.split("\n"), *end])
 
 
 def landing(state: Landing) -> str:
     if state.url:
-        return f"{state.state}: {state.url}"
+        return f"{state.state} for review at {state.url}"
     if state.commit:
-        return f"{state.state}: {state.commit[:12]} on {state.into}"
-    return f"queued for {state.into}" if state.state == "queued" and state.into else state.state
+        return f"{state.state} as {state.commit[:12]} on {state.into}"
+    if state.state == "queued":
+        return f"queued to merge into {state.into}" if state.into else "queued to merge"
+    return "in conflict" if state.state == "conflict" else state.state
+
+
+def is_queued(record: AgentRecord) -> bool:
+    return bool(record.landing and record.landing.state == "queued")
+
+
+def has_landed(record: AgentRecord) -> bool:
+    return bool(record.landing and record.landing.state in ("merged", "pushed"))

@@ -140,7 +140,10 @@ class Port(Value, frozen=True):
 
 
 class AgentRecord(Wire, kw_only=True):
-    """Counters and usage add up over all runs. `partial` marks a `result` that is no answer."""
+    """Counters and usage add up over all runs. `partial` marks a `result` that is no answer.
+
+    With `autoMerge`, its work joins the merge queue when a run succeeds.
+    """
 
     id: str
     name: str | None
@@ -172,6 +175,7 @@ class AgentRecord(Wire, kw_only=True):
     session_id: str | None = None
     worktree: Worktree | None = None
     landing: Landing | None = None
+    auto_merge: bool = False
     parent_id: str | None = None
     tool_call_id: str | None = None
     group: str | None = None

@@ -25,6 +25,7 @@ def test_the_manual_has_a_row_for_every_command():
 
 async def test_what_the_daemon_knows_completes_and_no_daemon_is_started(cli, idle_daemon, repo):
     assert await complete(cli, "run -t ") == ""
+    assert await complete(cli, "merge --into m") == "plain,main"
     assert not idle_daemon.socket.exists()
 
     write_files(repo, {".pi/agents/odd.md": "---\nname: odd$(x)\ndescription: Odd.\n---\nHi.\n"})

@@ -13,7 +13,7 @@ from tests.support.model import call, steps
 from tests.support.repo import git, write_files
 
 RECIPES = Path(__file__).parents[2] / "docs/recipes.md"
-REVIEW, BEST_OF_THREE, NIGHTLY = re.findall(r"```sh\n(.*?)```", RECIPES.read_text(), re.S)
+REVIEW, BEST_OF_THREE, MANY, NIGHTLY = re.findall(r"```sh\n(.*?)```", RECIPES.read_text(), re.S)
 
 
 def fix(content):
@@ -61,6 +61,13 @@ async def test_best_of_three(shell, repo, rpc):
     assert (repo / "answer").read_text() == "right, safe"
     judge, *_ = await rpc.all_agents()
     assert (len(judge["after"]), (await rpc.get("try-1"))["reason"]) == (2, "check")
+
+
+async def test_many_small_changes(shell, repo):
+    parts = ("parser", "lexer", "printer")
+    right = call("write", path="answer", content="right")
+    await shell(MANY, {f"the {p}.": steps(right, call("write", path=p, content=p)) for p in parts})
+    assert set(parts) < set(git(repo, "ls-files").split())
 
 
 async def test_a_nightly_job(shell, repo, rpc):

@@ -1,8 +1,9 @@
-"""Shell completion of what only the daemon knows, such as agents, types and groups."""
+"""Shell completion of branches, and of what only the daemon knows, such as agents and groups."""
 
 import asyncio
 import os
 import shlex
+import subprocess
 from collections.abc import Awaitable, Callable
 
 import click
@@ -31,6 +32,7 @@ def attach(command: click.Command, path: str) -> None:
         "agents": _agents,
         "after": _agents,
         "base_from": _agents,
+        "after_group": _groups,
         "target": _approvals,
         "group": _groups,
         "group set name": _groups,
@@ -43,6 +45,8 @@ def attach(command: click.Command, path: str) -> None:
         source = sources.get(f"{path} {param.name}") or sources.get(param.name or "")
         if source and param.type is click.STRING:
             param.type = _FromDaemon(source)
+        elif param.name in ("into", "base"):
+            param.type = _Branch()
     if isinstance(command, click.Group):
         for name, child in command.commands.items():
             attach(child, f"{path} {name}")
@@ -62,17 +66,37 @@ class _FromDaemon(click.types.StringParamType):
             found = asyncio.run(self._ask(ctx.params.get("cwd") or "."))
         except Exception:  # whatever it is, it must not spoil the line being typed
             return []
-        # A cloned repository names its own types, and only bash inserts a word unquoted.
-        spell = shlex.quote if os.environ.get("_SUBAGENT_COMPLETE") == "bash_complete" else str
-        return [
-            CompletionItem(spell(value), help=one_line(about, 60))
-            for value, about in found.items()
-            if value.casefold().startswith(incomplete.casefold()) and value.isprintable()
-        ]
+        return _matching(found, incomplete)
 
     async def _ask(self, cwd: str) -> dict[str, str]:
         async with asyncio.timeout(TIMEOUT_SECONDS), Client(start="never", cwd=cwd) as client:
             return await self._source(client)
+
+
+class _Branch(click.types.StringParamType):
+    def shell_complete(
+        self, ctx: click.Context, param: click.Parameter, incomplete: str
+    ) -> list[CompletionItem]:
+        if ctx.find_root().params.get("remote"):
+            return []
+        command = ("git", "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
+        try:
+            listed = subprocess.run(
+                command, cwd=ctx.params.get("cwd"), capture_output=True, timeout=TIMEOUT_SECONDS
+            )
+        except (OSError, subprocess.SubprocessError):
+            return []
+        return _matching(dict.fromkeys(os.fsdecode(listed.stdout).split(), ""), incomplete)
+
+
+def _matching(found: dict[str, str], incomplete: str) -> list[CompletionItem]:
+    # A cloned repository names its own types, and only bash inserts a word unquoted.
+    spell = shlex.quote if os.environ.get("_SUBAGENT_COMPLETE") == "bash_complete" else str
+    return [
+        CompletionItem(spell(value), help=one_line(about, 60))
+        for value, about in found.items()
+        if value.casefold().startswith(incomplete.casefold()) and value.isprintable()
+    ]
 
 
 async def _agents(client: Client) -> dict[str, str]:

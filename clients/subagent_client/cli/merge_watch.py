@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import sys
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-from subagent_client import describe
+from subagent_client import describe, describe_merges
 from subagent_client.cli.approval_notices import announce_approvals
 from subagent_client.client import Client
+from subagent_client.describe_merges import is_queued
 from subagent_client.display import output
 from subagent_client.display.choose_screen import screen_for
 from subagent_client.display.screen import Screen
@@ -31,14 +33,10 @@ def label(agent: AgentRecord | MergeResult) -> str:
     return one_line(agent.name or agent.id)
 
 
-def is_queued(record: AgentRecord) -> bool:
-    return bool(record.landing and record.landing.state == "queued")
-
-
 class MergeWatch:
     def __init__(self, records: Sequence[AgentRecord], screen: Screen) -> None:
-        self.joined: set[str] = set()
-        """Those that were seen to join the queue."""
+        self.joined = {record.id for record in records if is_queued(record)}
+        """Those that have been seen in the queue."""
         self._records = {record.id: record for record in records}
         self._screen = screen
         self._results: dict[str, MergeResult] = {}
@@ -122,3 +120,38 @@ async def watch_merges(
             client.notify = notify
             reading.cancel()
             await asyncio.wait([reading])
+
+
+async def after_landing(
+    client: Client,
+    records: Sequence[AgentRecord],
+    *,
+    after: int | None = None,
+    timeout_ms: int | None = None,
+) -> list[AgentRecord]:
+    """The records, once those that merge by themselves have left the queue, or time is up."""
+    due = [r for r in records if r.auto_merge and is_queued(r) and not _has_failed(r)]
+    if not due:
+        return list(records)
+
+    async def left_queue(agent: str) -> AgentRecord:
+        # Only then is its verdict sure to come among the events.
+        is_watched = after is not None or is_queued(await client.get(agent))
+        record = await client.wait_for_merge(agent, timeout_ms=timeout_ms)
+        if is_watched and record.landing and not is_queued(record):
+            why = (await watch.result(agent)).stayed_out
+            if why and why.output:
+                outputs[why.output].append(label(record))
+        return record
+
+    outputs = defaultdict[str, list[str]](list)
+    async with watch_merges(client, due, after) as watch:
+        latest = {r.id: r for r in await asyncio.gather(*(left_queue(r.id) for r in due))}
+    for text, names in outputs.items():
+        output.note(describe_merges.with_output(f"The output for {', '.join(names)} ends:", text))
+    return [latest.get(record.id, record) for record in records]
+
+
+def _has_failed(record: AgentRecord) -> bool:
+    """One that has not ended may have been resumed by the queue, for a fix."""
+    return record.status.ended and not record.status.succeeded

@@ -2,7 +2,7 @@
 
 from msgspec import UNSET
 
-from subagent_client import describe
+from subagent_client import describe, describe_merges
 from subagent_client.display import output
 from subagent_client.display.output import ExitStatus
 from subagent_client.pending import answer_command
@@ -25,18 +25,38 @@ def report(
         output.result(record.result)
     output.note(f"{record.id} {describe.outcome(record)}")
     print_notices(record, notes_shown)
-    return ExitStatus.OK if record.status.succeeded else ExitStatus.FAILED
+    return exit_status(record)
 
 
-def print_notices(record: AgentRecord, notes_shown: tuple[str, ...] = ()) -> None:
-    for text in record.notes:
-        if text not in notes_shown:
-            output.note(f"Note: {text}")
-    if record.status.ended and (tree := record.worktree) and tree.branch:
-        output.note(f"Its work is on {tree.branch}: {describe.diffstat(tree.diffstat)}.")
+def exit_status(record: AgentRecord) -> ExitStatus:
+    """An agent that changed nothing has no `landing`."""
+    is_left_out = record.auto_merge and record.landing and not describe_merges.has_landed(record)
+    return ExitStatus.OK if record.status.succeeded and not is_left_out else ExitStatus.FAILED
+
+
+def print_landing(record: AgentRecord) -> None:
+    landing = record.landing
+    if landing and (describe_merges.has_landed(record) or describe_merges.is_queued(record)):
+        output.note(f"It is {describe_merges.landing(landing)}{'' if landing.url else '.'}")
+    elif landing and landing.reason:
+        output.note(f"It stayed out: {landing.reason}")
+    else:
         output.note(
             f"To review it: subagent diff {record.id}; to take it: subagent merge {record.id}"
         )
+
+
+def print_notes(record: AgentRecord, notes_shown: tuple[str, ...]) -> None:
+    for text in record.notes:
+        if text not in notes_shown:
+            output.note(f"Note: {text}")
+
+
+def print_notices(record: AgentRecord, notes_shown: tuple[str, ...] = ()) -> None:
+    print_notes(record, notes_shown)
+    if record.status.ended and (tree := record.worktree) and tree.branch:
+        output.note(f"Its work is on {tree.branch}: {describe.diffstat(tree.diffstat)}.")
+        print_landing(record)
     if record.reason is Reason.APPROVAL:
         output.note("It waits for your approval. See: subagent approvals")
     if record.question:

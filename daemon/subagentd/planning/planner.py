@@ -369,6 +369,7 @@ class Planner:
             models = NoModel(spec, finder.credentials)
             spec = replace(spec, max_turns=0, caps=Caps(seconds=spec.caps.seconds))
         record.foreground, record.max_turns = request.foreground, spec.max_turns
+        record.auto_merge = bool(spec.merge)
         command = request.check or (record.check and record.check.command)
         record.check = Check(command) if command else None
         progress = replace(progress, approve_all=request.approve_all)

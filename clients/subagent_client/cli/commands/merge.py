@@ -8,15 +8,18 @@ from typing import Any
 import click
 
 from subagent_client import describe, describe_merges
-from subagent_client.cli.merge_watch import MergeWatch, is_queued, label, watch_merges
+from subagent_client.cli.merge_watch import MergeWatch, label, watch_merges
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.client import Client
+from subagent_client.describe_merges import is_queued
 from subagent_client.display import output
 from subagent_client.display.output import ExitStatus
 from subagent_client.errors import OutcomeUnknown
+from subagent_protocol import methods
 from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagent_protocol.merges import MergeResult, may_have_work
 from subagent_protocol.records import AgentRecord
+from subagent_protocol.wire import Params
 
 
 @click.command()
@@ -56,12 +59,13 @@ async def merge(
         raise click.UsageError("Give agents, or --group.")
     if cancel and any(options.values()):
         raise click.UsageError("--cancel takes only agents, --group and --json.")
+    before = await client.call(methods.DAEMON_STATUS, Params())
     named = await asyncio.gather(*map(client.get, agents))
     members = await _members(client, group) if group else []
     if cancel:
         return await _cancel(client, _distinct([*named, *filter(is_queued, members)]), as_json)
     records = _distinct([*named, *filter(may_have_work, members)])
-    async with watch_merges(client, records) as watch:
+    async with watch_merges(client, records, before.seq) as watch:
         results = await _merge(client, records, options, watch) if records else []
     if len(agents) == 1 and not group:
         _print_one(results[0], as_json)

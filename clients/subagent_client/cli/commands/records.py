@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from subagent_client import describe
+from subagent_client import describe, describe_merges
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.cli.report import print_notices
 from subagent_client.client import Client
@@ -100,6 +100,7 @@ async def show(client: Client, agent: str, as_json: bool) -> None:
             "after": " ".join(record.after) or None,
             "context": describe.context(record),
             "worktree": record.worktree and record.worktree.path,
+            "landing": record.landing and describe_merges.landing(record.landing),
             "ports": ", ".join(map(describe.port, record.ports)) or None,
             "status": describe.outcome(record),
         }

@@ -9,10 +9,17 @@ from typing import Any, BinaryIO
 import click
 
 from subagent_client.cli.keys import offer_to_save_key
+from subagent_client.cli.merge_watch import after_landing
 from subagent_client.cli.options import with_client
 from subagent_client.cli.progress import Progress
 from subagent_client.cli.prompter import Prompter
-from subagent_client.cli.report import print_notices, report
+from subagent_client.cli.report import (
+    exit_status,
+    print_landing,
+    print_notes,
+    print_notices,
+    report,
+)
 from subagent_client.cli.run_options import as_spawn_options, run_options, spawn_options
 from subagent_client.cli.spawn_each import spawn_each
 from subagent_client.client import Client
@@ -140,16 +147,28 @@ async def _follow_foreground(
                 async for event in stream:
                     await prompter.handle(event)
                     if event.event in events.FINAL and event.data["run"] == record.run:
-                        record = event.typed()
+                        record, after = event.typed(), event.seq or after
                         break
         except asyncio.CancelledError:
             interrupted = True
             record = await client.abort((await accepted).id)
         shown = progress.finish(record.result or "")
-    status = report(record, as_json=as_json, already_shown=shown, notes_shown=notes_shown)
+    if as_json:
+        [record] = await after_landing(client, [record], after=after)
+    report(record, as_json=as_json, already_shown=shown, notes_shown=notes_shown)
+    if not as_json:
+        record = await _report_landing(client, record, after)
     # The result is out, so a daemon that has left since, as after a drain, is no failure.
     with contextlib.suppress(DaemonUnavailable, RpcError):
         await client.get(record.id)  # marks it as read
         if not (interrupted or as_json):
             await offer_to_save_key(client, await accepted)
-    return output.ExitStatus.INTERRUPTED if interrupted else status
+    return output.ExitStatus.INTERRUPTED if interrupted else exit_status(record)
+
+
+async def _report_landing(client: Client, ended: AgentRecord, after: int) -> AgentRecord:
+    [record] = await after_landing(client, [ended], after=after)
+    if record.landing and record.landing != ended.landing:
+        print_notes(record, ended.notes)
+        print_landing(record)
+    return record

@@ -1,13 +1,17 @@
 """Waiting for results."""
 
 import asyncio
+import time
+from collections.abc import Sequence
 
 import click
 
 from subagent_client.cli.approval_notices import announce_approvals
+from subagent_client.cli.merge_watch import after_landing
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.cli.report import report
 from subagent_client.client import Client
+from subagent_client.describe_merges import is_queued
 from subagent_client.display import output
 from subagent_client.printable import one_line
 from subagent_protocol.records import AgentRecord
@@ -36,13 +40,21 @@ async def wait(
 ) -> int:
     """Wait for agents, and print their results.
 
+    An agent that was given --merge is waited for until its work has landed or stayed out.
     Ctrl-C and --timeout end only the wait: the agents go on.
     """
     if bool(agents) == bool(group) or (first and not group):
         raise click.UsageError("Give agents, or --group with or without --any.")
     timeout_ms = None if seconds is None else round(seconds * 1000)
+    began = time.monotonic()
+
+    async def landed(records: Sequence[AgentRecord]) -> list[AgentRecord]:
+        left = timeout_ms and max(timeout_ms - round((time.monotonic() - began) * 1000), 0)
+        return await after_landing(client, records, timeout_ms=left)
+
     if group:
-        return await _wait_for_group(client, group, first, timeout_ms, as_json)
+        members = await landed(await _wait_for_group(client, group, first, timeout_ms))
+        return max([_print_result(member, True, as_json) for member in members], default=0)
     # A mistyped name fails now, not after the agents before it have ended.
     records = await asyncio.gather(*map(client.get, agents))
 
@@ -54,9 +66,13 @@ async def wait(
     # All at once: a daemon that drains is gone as soon as the last of them has ended.
     waits = [asyncio.create_task(ended(record)) for record in records]
     ids = {record.id for record in records}
+    headed, lands = len(waits) > 1, any(record.auto_merge for record in records)
     try:
         async with announce_approvals(client, lambda record: record.id in ids, output.note):
-            return max([_print_result(await one, len(waits) > 1, as_json) for one in waits])
+            if not lands:
+                return max([_print_result(await one, headed, as_json) for one in waits])
+            records = [await one for one in waits]
+        return max([_print_result(record, headed, as_json) for record in await landed(records)])
     finally:
         for one in waits:
             one.cancel()
@@ -64,8 +80,8 @@ async def wait(
 
 
 async def _wait_for_group(
-    client: Client, group: str, first: bool, timeout_ms: int | None, as_json: bool
-) -> int:
+    client: Client, group: str, first: bool, timeout_ms: int | None
+) -> list[AgentRecord]:
     # Another project may use the same label.
     label = [(member.project, group) for member in await client.list(group=group, limit=1)]
     async with announce_approvals(client, lambda r: (r.project, r.group) in label, output.note):
@@ -74,7 +90,7 @@ async def _wait_for_group(
     if first and (ended := [record for record in members if record.status.ended]):
         members = [min(ended, key=lambda record: record.completed_at or 0)]
     # Each is got by itself, which marks its result as read.
-    return max([_print_result(await client.get(m.id), True, as_json) for m in members], default=0)
+    return [await client.get(member.id) for member in members]
 
 
 def _print_result(record: AgentRecord, headed: bool, as_json: bool) -> int:
@@ -84,4 +100,6 @@ def _print_result(record: AgentRecord, headed: bool, as_json: bool) -> int:
     status = report(record, as_json=as_json)
     if not record.status.ended:
         output.note("Time is up. The agent goes on.")
+    elif record.auto_merge and record.status.succeeded and is_queued(record):
+        output.note("Time is up. The merge goes on.")
     return status
