@@ -22,7 +22,8 @@ _PACKAGES = frozenset(
 _ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 _CODE = re.compile(
     r""".*\.(?:py[cid]?|[cm]?[jt]sx?|(?:[cm]?[jt]s|css)\.map|css|html|c|cc|cpp|h|hpp|inc|go|rs|java|kt
-    |swift|dart|rb|ex|erl|beam|proto|pb|graphql|so(?:\.[\d.]+)?|dylib|dll|a|l?o|la|d|Pl?o|rlib|rmeta
+    |pyx|scala|cs|hs|lua|swift|dart|rb|ex|erl|beam|proto|pb|graphql
+    |so(?:\.[\d.]+)?|dylib|dll|a|l?o|la|d|Pl?o|rlib|rmeta
     |node|wasm|class|jar|mo|qm|mk|m4|in|cmake)""",
     re.S | re.X,
 )
