@@ -18,7 +18,7 @@ from subagent_client.transport import REMOTE, LocalSocket, Start, Transport, rem
 from subagent_protocol import methods, params
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.execution import PROGRESS, Exec, ExecProgress
-from subagent_protocol.groups import GroupState, WaitForGroup
+from subagent_protocol.groups import CompareGroup, Comparison, GroupState, WaitForGroup
 from subagent_protocol.merges import Merge, MergeAll, Merged, MergeResult
 from subagent_protocol.messages import Message
 from subagent_protocol.methods import Method, P, R
@@ -41,6 +41,7 @@ REPEATABLE = frozenset(
         methods.DISCOVER,
         methods.DOCTOR,
         methods.GET,
+        methods.GROUP_COMPARE,
         methods.GROUP_LIST,
         methods.GROUP_SET,
         methods.GROUP_WAIT,
@@ -92,6 +93,8 @@ class SpawnOptions(RunOptions, total=False):
     base_from: str | None
     group: str | None
     idempotency_key: str | None
+    attempts: int | None
+    models: list[str] | None
 
 
 class ForkOptions(RunOptions, total=False):
@@ -219,6 +222,10 @@ class Client:
     ) -> GroupState:
         request = WaitForGroup(group=group, cwd=self.cwd, until=until, timeout_ms=timeout_ms)
         return await self.call(methods.GROUP_WAIT, request)
+
+    async def compare(self, group: str, *, task: str | None = None) -> Comparison:
+        request = CompareGroup(group=group, cwd=self.cwd, task=task)
+        return await self.call(methods.GROUP_COMPARE, request)
 
     async def get(self, agent: str) -> AgentRecord:
         return await self.call(methods.GET, params.AgentRef(id=agent, cwd=self.cwd))

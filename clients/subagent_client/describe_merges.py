@@ -39,6 +39,11 @@ def landing(state: Landing) -> str:
     return "in conflict" if state.state == "conflict" else state.state
 
 
+def overlaps(state: Landing) -> str | None:
+    others = [f"{other.name or other.id} ({', '.join(other.files)})" for other in state.overlaps]
+    return "; ".join(others + ["and more"] * state.more_overlaps) or None
+
+
 def is_queued(record: AgentRecord) -> bool:
     return bool(record.landing and record.landing.state == "queued")
 

@@ -39,6 +39,7 @@ from subagentd.doctor import Doctor, check_daemon
 from subagentd.events.bus import EventBus
 from subagentd.git.manager import WorktreeManager
 from subagentd.git.status import SharedStatus
+from subagentd.landing.attempts import Attempts
 from subagentd.landing.comments import Comments
 from subagentd.landing.execution import Execution
 from subagentd.landing.merging import Merging
@@ -46,6 +47,7 @@ from subagentd.landing.opening import Opening
 from subagentd.landing.queue import MergeQueue
 from subagentd.landing.review import Review
 from subagentd.landing.round import MergeServices
+from subagentd.landing.standings import Standings
 from subagentd.landing.trials import Trials
 from subagentd.landing.undo import UndoService
 from subagentd.planning.credentials import CredentialSources
@@ -195,6 +197,8 @@ class SubagentRuntime:
             self._merge_queue, self.registry, self.groups, self._worktrees, self._store
         )
         self.comments = Comments(CommentStore(self._database), self.registry, self.agents, services)
+        self.standings = Standings(self.registry, services)
+        self.attempts = Attempts(self.registry, self.groups, self.standings)
         self.undo = UndoService(self.registry, services)
         self.retention = Retention(
             self.removal,

@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from subagent_protocol.params import Folder, Label
+from subagent_protocol.records import AgentRecord
 from subagent_protocol.wire import Count, Dollars, Params, Wire
+from subagent_protocol.worktrees import Removed
 
 
 class GroupRef(Params, kw_only=True):
@@ -48,3 +50,41 @@ class GroupState(Wire, kw_only=True):
 
 class GroupList(Wire):
     groups: list[GroupState]
+
+
+class CompareGroup(GroupRef, kw_only=True):
+    """With `task`, only the attempts at that task."""
+
+    task: Label | None = None
+
+
+class Comparison(Wire):
+    """At most 100 of the `total`, best first.
+
+    Best is a run that succeeded with changes, then a passed check, no conflict, fewer changed
+    lines and a lower cost.
+    """
+
+    group: str
+    agents: list[AgentRecord]
+    total: int
+
+
+class RemoveGroup(GroupRef, kw_only=True):
+    """`force` also drops work that is not merged. An agent that has not ended is always kept."""
+
+    force: bool = False
+
+
+class Kept(Wire):
+    """`kind` is that of the error with which `agents.remove` would answer."""
+
+    id: str
+    name: str | None
+    kind: str
+    message: str
+
+
+class GroupRemoved(Wire):
+    removed: list[Removed]
+    kept: list[Kept]

@@ -109,6 +109,12 @@ GROUP_WAIT = Method(
     "groups.wait", groups.WaitForGroup, groups.GroupState, "Wait for all of its runs, or any."
 )
 GROUP_ABORT = Method("groups.abort", groups.GroupRef, groups.GroupState, "Stop all its agents.")
+GROUP_COMPARE = Method(
+    "groups.compare", groups.CompareGroup, groups.Comparison, "Get its agents, best first."
+)
+GROUP_REMOVE = Method(
+    "groups.remove", groups.RemoveGroup, groups.GroupRemoved, "Delete its ended agents."
+)
 SCHEDULE_ADD = Method("schedules.add", schedules.AddSchedule, schedules.Schedule, "Add a schedule.")
 SCHEDULE_LIST = Method("schedules.list", params.InProject, schedules.ScheduleList, "List them.")
 SCHEDULE_PAUSE = Method("schedules.pause", schedules.ScheduleRef, schedules.Schedule, "Pause one.")

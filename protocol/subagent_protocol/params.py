@@ -7,6 +7,8 @@ from msgspec import Meta
 from subagent_protocol.records import Status
 from subagent_protocol.wire import Count, Dollars, NonBlank, Params, Seconds, ThinkingLevel
 
+MAX_ATTEMPTS = 20
+
 Folder = Annotated[str, Meta(max_length=4096, description="An absolute path.")]
 Label = Annotated[str, Meta(pattern=r"\S", max_length=200)]
 Command = Annotated[str, Meta(pattern=r"\S", max_length=100_000)]
@@ -48,7 +50,11 @@ class RunOptions(Params, kw_only=True):
 
 
 class Spawn(RunOptions, kw_only=True):
-    """Give `cwd`, `sessionId` or both."""
+    """Give `cwd`, `sessionId` or both.
+
+    `attempts` makes that many isolated agents in one group, which take `models` in turn. The
+    answer is the record of the first.
+    """
 
     cwd: Folder | None = None
     session_id: Label | None = None
@@ -65,6 +71,8 @@ class Spawn(RunOptions, kw_only=True):
     base_from: Label | None = None
     group: Label | None = None
     idempotency_key: Label | None = None
+    attempts: Annotated[int, Meta(ge=1, le=MAX_ATTEMPTS)] | None = None
+    models: Annotated[list[Label], Meta(max_length=MAX_ATTEMPTS)] | None = None
 
 
 class AgentRef(Params, kw_only=True):

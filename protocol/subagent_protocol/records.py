@@ -98,10 +98,19 @@ class Worktree(Value, frozen=True):
     error: str | None = None
 
 
+class Overlap(Wire):
+    """Another agent whose unmerged work touches the same files, and a few of those."""
+
+    id: str
+    name: str | None
+    files: list[str]
+
+
 class Landing(Wire):
     """How far an isolated agent's work has got. `reason` says why it last stayed out.
 
-    `commit` took it into the branch `into`, and `url` is its pull request.
+    `commit` took it into the branch `into`, and `url` is its pull request. `overlaps` has at
+    most ten, and is in the answers of `agents.get`, `wait`, `list` and `groups.compare` alone.
     """
 
     state: Literal["unmerged", "queued", "merged", "pushed", "conflict"]
@@ -109,6 +118,20 @@ class Landing(Wire):
     commit: str | None = None
     reason: str | None = None
     url: str | None = None
+    overlaps: list[Overlap] = []
+    more_overlaps: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the work has yet to reach a branch of the person's."""
+        return self.state not in ("merged", "pushed") or self.url is not None
+
+
+class Attempt(Value, frozen=True):
+    """One of several ways to do a task. `task` is the id of the first, whose `number` is 1."""
+
+    task: str
+    number: int
 
 
 class Question(Wire):
@@ -179,6 +202,7 @@ class AgentRecord(Wire, kw_only=True):
     parent_id: str | None = None
     tool_call_id: str | None = None
     group: str | None = None
+    attempt: Attempt | None = None
     after: tuple[str, ...] = ()
     forked_from: str | None = None
     question: Question | None = None

@@ -31,11 +31,13 @@ async def test_a_store_of_every_format_opens_whole(idle_daemon, root, repo, mode
     rpc = await daemon.connect()
     await rpc.call("events.subscribe", after=0)
 
+    # Listed first, because a look at an agent would find that this repository lacks its branch.
+    listed = {record["id"]: record for record in await rpc.all_agents()}
     for old in told["records"]:
         record, transcript = await rpc.wait(old["id"]), told["transcripts"][old["id"]]
         assert (await rpc.transcript(old["id"]))[: len(transcript)] == transcript
         if old["completedAt"]:
-            assert record | old == record
+            assert listed[old["id"]] | old == listed[old["id"]]
         else:
             assert (record["status"], record["turnCount"]) == ("interrupted", old["turnCount"])
     assert (await rpc.transcript("queued"))[-1]["content"] == "And this."

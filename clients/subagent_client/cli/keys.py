@@ -21,7 +21,7 @@ async def save_key(client: Client, provider: str, key: str) -> None:
 async def offer_to_save_key(client: Client, record: AgentRecord) -> None:
     """Asks once for each provider, and never where a script or a pager would be held up."""
     variable, provider = record.key_variable, record.model.partition("/")[0]
-    if not (variable and (key := os.environ.get(variable)) and _has_the_terminal()):
+    if not (variable and (key := os.environ.get(variable)) and has_the_terminal()):
         return
     if not _first_offer(provider):
         return
@@ -45,7 +45,7 @@ def _first_offer(provider: str) -> bool:
     return True
 
 
-def _has_the_terminal() -> bool:
+def has_the_terminal() -> bool:
     on_terminal = all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
     try:
         return on_terminal and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()

@@ -35,6 +35,7 @@ COMMAND_MODULES = {
     "diff": "worktrees",
     "merge": "merge",
     "comment": "comment",
+    "compare": "compare",
     "undo": "undo",
     "rm": "worktrees",
     "open": "open",

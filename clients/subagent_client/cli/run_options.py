@@ -10,6 +10,7 @@ import msgspec
 from subagent_client.cli.options import json_option, text_argument
 from subagent_client.client import Client
 from subagent_protocol.errors import quote
+from subagent_protocol.params import MAX_ATTEMPTS
 from subagent_protocol.wire import ThinkingLevel
 
 
@@ -26,7 +27,7 @@ def _read_schema(_: click.Context, __: click.Parameter, file: BinaryIO | None) -
         raise click.BadParameter(f"It must hold a JSON object: {error}") from None
 
 
-def run_options(command: Callable[..., Any]) -> Callable[..., Any]:
+def run_options(command: Callable[..., Any], *, many_models: bool = False) -> Callable[..., Any]:
     for option in (
         json_option,
         click.option(
@@ -82,7 +83,9 @@ def run_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--thinking", type=click.Choice(get_args(ThinkingLevel)), help="How hard it thinks."
         ),
-        click.option("-m", "--model", help="PROVIDER/MODEL, a model's id, or an alias."),
+        click.option(
+            "-m", "--model", multiple=many_models, help="PROVIDER/MODEL, a model's id, or an alias."
+        ),
         text_argument("prompt"),
     ):
         command = option(command)
@@ -90,7 +93,12 @@ def run_options(command: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def spawn_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    return _new_agent_options(_waiting_options(run_options(command)))
+    attempts = click.option(
+        "--attempts",
+        type=click.IntRange(1, MAX_ATTEMPTS),
+        help="Do the task this many ways, each in a worktree. Repeat --model to vary it.",
+    )
+    return _new_agent_options(attempts(_waiting_options(run_options(command, many_models=True))))
 
 
 def schedule_options(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -150,4 +158,7 @@ async def as_spawn_options(client: Client, options: dict[str, Any]) -> dict[str,
         if not (members := await client.list(group=group)):
             raise click.UsageError(f"No agent here is in the group {quote(group)}.")
         after += [record.id for record in reversed(members)]
-    return options | {"after": after}
+    models = list(options.pop("model"))
+    # Without attempts the last one counts, as with any option that is repeated.
+    chosen = {"models": models} if options["attempts"] else {"model": next(reversed(models), None)}
+    return options | chosen | {"after": after}

@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from subagent_protocol import params
 from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagent_protocol.groups import GroupRef, GroupState, WaitForGroup
-from subagent_protocol.records import AgentRecord, Reason, Status
+from subagent_protocol.records import AgentRecord, Attempt, Reason, Status
 from subagent_protocol.results import LIMITS
 from subagentd.admission.groups import Groups
 from subagentd.agents.registry import AgentRegistry
 from subagentd.agents.removal import Removal
+from subagentd.planning import attempts
 from subagentd.planning.fork import files_seen_before, fork_point
 from subagentd.planning.inheritance import Parent
 from subagentd.planning.planner import Plan, Planner
@@ -70,6 +71,7 @@ class AgentManager:
         stored_env: Mapping[str, str] | None = None,
     ) -> AgentRecord:
         session, key = request.session_id, request.idempotency_key
+        request = attempts.with_group(request)
         with self._groups.spawns.into(request.group):
             async with (
                 turn,
@@ -78,15 +80,11 @@ class AgentManager:
             ):
                 if key and (earlier := await self._spawned_before(key, request)):
                     return await self._registry.snapshot(earlier)
-                self._refuse_if_full()
-                request = await self._with_whole_ids(request)
-                plan = await outwait_shortage(
-                    partial(self._planner.first_run, request, stored_env=stored_env)
-                )
-                agent = await self._admit(plan)
+                self._refuse_if_full(count=request.attempts or 1)
+                agents = await self._admit_all(await self._with_whole_ids(request), stored_env)
                 if key:
-                    self._store.save_key(key, _digest(request), agent.record.id)
-        return await self._acknowledge(agent, key)
+                    self._store.save_key(key, _digest(request), agents[0].record.id)
+        return await self._acknowledge(*agents, key=key)
 
     async def resume(self, request: params.Resume, turn: asyncio.Lock) -> AgentRecord:
         async with turn:
@@ -258,12 +256,14 @@ class AgentManager:
         self._batcher.finish()
         self._closed.set_result(None)
 
-    def _refuse_if_full(self, *, is_child: bool = False) -> None:
+    def _refuse_if_full(self, *, is_child: bool = False, count: int = 1) -> None:
         """In a drain, a child queues for the next daemon, and its parent waits."""
         if self._refusing and not is_child:
             raise _shutting_down()
-        if self._admission.queue.waiting >= LIMITS.max_queued:
-            message = f"{LIMITS.max_queued:,} agents are queued. Wait for some, or stop them."
+        if self._admission.queue.waiting + count > LIMITS.max_queued:
+            message = (
+                f"{self._admission.queue.waiting:,} agents are queued. Wait for some, or stop them."
+            )
             raise RpcError(ErrorKind.limitExceeded, message)
 
     async def _spawned_before(self, key: str, request: params.Spawn) -> AgentRecord | None:
@@ -312,6 +312,24 @@ class AgentManager:
                 group.uncount(last.record.status)
             return agent
 
+    async def _admit_all(
+        self, request: params.Spawn, stored_env: Mapping[str, str] | None
+    ) -> list[Agent]:
+        """Its one agent, or all of its attempts or none."""
+        plans: list[Plan] = []
+        try:
+            for number, each in enumerate(attempts.requests_for(request), 1):
+                first_run = partial(self._planner.first_run, each, stored_env=stored_env)
+                plans.append(await outwait_shortage(first_run))
+                if request.attempts:
+                    plans[-1].record.attempt = Attempt(plans[0].record.id, number)
+            # Only the first can be refused: it loads the group, so the others wait for nothing.
+            return [await self._admit(plans.pop(0)) for _ in range(len(plans))]
+        except BaseException:
+            for plan in plans:
+                await self._planner.abandon(plan)
+            raise
+
     async def _admit(self, plan: Plan, asked_by: Parent | None = None) -> Agent:
         try:
             group = await self._groups.of(plan.record)
@@ -328,19 +346,22 @@ class AgentManager:
         self._on_admit(agent)
         return agent
 
-    async def _acknowledge(self, agent: Agent, key: str | None = None) -> AgentRecord:
-        """If the run cannot be stored, the caller is told that it was refused, so it is undone."""
+    async def _acknowledge(self, *agents: Agent, key: str | None = None) -> AgentRecord:
+        """If a run cannot be stored, the caller is told that it was refused, so all are undone."""
         try:
-            return await self._registry.snapshot(agent.record)
+            records = [await self._registry.snapshot(agent.record) for agent in agents]
         except RpcError as refusal:
-            agent.stop(Outcome(Status.ERROR, Reason.INTERNAL, refusal.message))
+            for agent in agents:
+                agent.stop(Outcome(Status.ERROR, Reason.INTERNAL, refusal.message))
             if key:
                 self._store.forget_key(key)
-            if agent.record.run == 1:
-                if group := await self._groups.of(agent.record):
-                    group.uncount(Status.ERROR)
-                self._removal.remove_refused(agent)
+            for agent in agents:
+                if agent.record.run == 1:
+                    if group := await self._groups.of(agent.record):
+                        group.uncount(Status.ERROR)
+                    self._removal.remove_refused(agent)
             raise
+        return records[0]
 
     def _stop(self, agents: list[Agent]) -> Coroutine[None, None, list[str]]:
         """Stops them now; the result waits for their ends."""

@@ -20,6 +20,7 @@ from subagentd.run.agent import Agent
 from subagentd.run.context import ModelSource
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.progress import Progress
+from subagentd.run.saved_work import update_landing
 from subagentd.run.services import RunServices
 from subagentd.run.spec import AgentSpec
 from subagentd.run.state import RunState
@@ -140,6 +141,7 @@ class AgentRegistry:
         with suppress(RpcError):  # it has been resumed or removed since
             async with self.at_rest(params.AgentRef(id=agent_id)) as state:
                 state.set_worktree(worktree, announce=True)
+                await update_landing(state, self._services.worktrees)
 
     async def load(self, agent_id: str) -> RunState:
         return self._state_of(await self._store.load(agent_id))

@@ -20,6 +20,7 @@ from subagentd.admission.groups import Groups
 from subagentd.agents.registry import AgentRegistry
 from subagentd.git.landing import target as targets
 from subagentd.git.manager import WorktreeManager
+from subagentd.landing.attempts import rivals_among
 from subagentd.landing.orders import Entry, Order, Verdict
 from subagentd.landing.queue import MergeQueue, require_success, stayed_out
 from subagentd.landing.review import tree_of
@@ -90,11 +91,14 @@ class Merging:
         self, records: list[AgentRecord], request: MergeOptions, gone: asyncio.Future[None]
     ) -> list[Verdict]:
         options = _stored_options(request)
+        rivals = rivals_among(records, force=options.force)
         known, added = set(self._queue.entries.values()), list[Entry | RpcError]()
         try:
             for record in records:
                 try:
-                    added.append(await self._add(record, options, request.env))
+                    added.append(
+                        rivals.get(record.id) or await self._add(record, options, request.env)
+                    )
                 except RpcError as error:
                     added.append(error)
         finally:

@@ -13,6 +13,7 @@ from subagentd.checkpoints.undo import UndoRequest, undo
 from subagentd.git.command import listed
 from subagentd.planning.fork import fork_point
 from subagentd.run.checkpoints import checkpoint_root
+from subagentd.run.saved_work import update_landing
 from subagentd.run.services import RunServices
 from subagentd.run.state import RunState
 
@@ -51,6 +52,7 @@ class UndoService:
                     spec.tree, record.worktree, f"Undo: {record.description}", work
                 )
                 state.set_worktree(worktree, announce=False)
+                await update_landing(state, services.worktrees)
                 if worktree.error:
                     raise RpcError(ErrorKind.git, worktree.error, applied=True)
             else:

@@ -67,6 +67,7 @@ def refuse_overreach(request: RunOptions) -> None:
     asked |= {"approveAll": request.approve_all, "check": bool(request.check)}
     asked |= {"merge": request.merge, "fix": request.fix}
     asked["runner"] = isinstance(request, Spawn) and bool(request.runner)
+    asked["attempts"] = isinstance(request, Spawn) and bool(request.attempts)
     if request.caller == "model" and (names := [name for name, value in asked.items() if value]):
         raise RpcError(ErrorKind.invalidParams, f"Only a person can ask for {', '.join(names)}.")
 

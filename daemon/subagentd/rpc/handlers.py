@@ -7,6 +7,7 @@ from subagent_protocol.agent_types import TypeDetail, TypeList
 from subagent_protocol.doctor import Examine, Report
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.events import QueueState
+from subagent_protocol.groups import GroupRemoved, RemoveGroup
 from subagent_protocol.sessions import AppendToSession, SessionEnded, SessionRef, ShutDownSession
 from subagent_protocol.settings import Settings
 from subagent_protocol.usage import GetUsage, UsageReport
@@ -23,11 +24,13 @@ from subagentd.config.keys import KeyStore
 from subagentd.config.projects import Projects
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.events.bus import EventBus
+from subagentd.landing.attempts import Attempts
 from subagentd.landing.comments import Comments
 from subagentd.landing.execution import Execution
 from subagentd.landing.merging import Merging
 from subagentd.landing.opening import Opening
 from subagentd.landing.review import Review
+from subagentd.landing.standings import Standings
 from subagentd.landing.undo import UndoService
 from subagentd.planning.planner import Planner
 from subagentd.planning.sessions import Sessions
@@ -53,6 +56,8 @@ class Runtime(Protocol):
     removal: Removal
     review: Review
     comments: Comments
+    standings: Standings
+    attempts: Attempts
     merging: Merging
     opening: Opening
     execution: Execution
@@ -123,11 +128,12 @@ def _daemon_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> 
 
 def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> None:
     route, agents, groups = dispatcher.route, runtime.agents, runtime.groups
+    standings = runtime.standings
     route(methods.SPAWN, lambda request, call: agents.spawn(request, call.connection.turn))
     route(methods.RESUME, lambda request, call: agents.resume(request, call.connection.turn))
-    route(methods.GET, lambda request, _: runtime.registry.get(request))
-    route(methods.LIST, lambda request, _: runtime.registry.list_page(request))
-    route(methods.WAIT, lambda request, call: agents.wait(request, call.connection.closed))
+    route(methods.GET, lambda request, _: standings.get(request))
+    route(methods.LIST, lambda request, _: standings.list_page(request))
+    route(methods.WAIT, lambda request, c: standings.of(agents.wait(request, c.connection.closed)))
     route(methods.STEER, lambda request, call: agents.steer(request, call.connection.turn))
     route(methods.ABORT, lambda request, call: agents.abort(request, call.connection.turn))
     route(methods.TRANSCRIPT, lambda request, _: runtime.registry.transcript(request))
@@ -155,7 +161,13 @@ def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> N
 
 
 def _review_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> None:
+    async def remove_group(request: RemoveGroup, _: RequestContext) -> GroupRemoved:
+        group = await runtime.groups.find(request)
+        return await runtime.removal.remove_group(group, force=request.force)
+
     route, comments = dispatcher.route, runtime.comments
+    route(methods.GROUP_COMPARE, lambda request, _: runtime.attempts.compare(request))
+    route(methods.GROUP_REMOVE, remove_group)
     route(methods.COMMENT_ADD, lambda request, c: comments.add(request, c.connection.turn))
     route(methods.COMMENT_LIST, lambda request, c: comments.listing(request, c.connection.turn))
     route(methods.COMMENT_REMOVE, lambda request, c: comments.remove(request, c.connection.turn))

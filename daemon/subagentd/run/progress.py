@@ -54,6 +54,10 @@ class Progress(Wire, kw_only=True):
     runner_session: RunnerSession = field(default=RunnerSession(), name="handover")
     seen_files: dict[str, SeenFile] = {}
     """By a hash of the path, with the most recently used last."""
+    saved_content: str | None = None
+    """The git tree on its branch, when the record's `landing` was last worked out."""
+    refs_stamp: str | None = None
+    """That of the repository's refs then."""
 
     order: int = 0
     """Its place in the queue."""
@@ -100,4 +104,6 @@ class Progress(Wire, kw_only=True):
             has_inputs=self.has_inputs,
             runner_session=replace(self.runner_session, answering=False),
             seen_files=dict(self.seen_files),
+            saved_content=self.saved_content,
+            refs_stamp=self.refs_stamp,
         )

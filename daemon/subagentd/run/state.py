@@ -25,6 +25,7 @@ from subagent_protocol.records import (
 )
 from subagent_protocol.wire import Wire, now
 from subagentd.events.bus import EventBus
+from subagentd.git.standing import Standing
 from subagentd.git.tree_plan import TreePlan
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.phases import Event, Phase, next_phase
@@ -337,8 +338,20 @@ class RunState:
             self._updated()
 
     def set_landing(self, landing: Landing | None) -> None:
-        self.record.landing = landing
+        self.record.landing, self.progress.refs_stamp = landing, None
+        if not (landing and landing.is_open):
+            self._store.overlaps.clear(self.record.id)
         self._updated()
+
+    def set_saved_work(self, landing: Landing | None, found: Standing, stamp: str) -> None:
+        assert self.spec.tree
+        is_news, self.record.landing = landing != self.record.landing, landing
+        self.progress.saved_content, self.progress.refs_stamp = found.content, stamp
+        files = found.files if landing and landing.is_open else []
+        self._store.overlaps.set_files(self.record, self.spec.tree.git_dir, files)
+        self._save()
+        if is_news and self.phase is not Phase.ENDING:  # else the final event tells it
+            self._updated()
 
     def set_ports(self, ports: tuple[Port, ...]) -> None:
         self.record.ports = ports

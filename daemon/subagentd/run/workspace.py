@@ -19,6 +19,7 @@ from subagentd.providers.addresses import proxy_for, proxy_variables
 from subagentd.run.checkpoints import RunCheckpoints
 from subagentd.run.file_memory import RunFileMemory
 from subagentd.run.outcome import CannotGoOn, Outcome
+from subagentd.run.saved_work import update_landing
 from subagentd.run.spec import AgentSpec
 from subagentd.run.state import RunState
 from subagentd.tools.output import with_note
@@ -124,6 +125,7 @@ class RunWorkspace:
             note = self._state.note
             saved = await self._worktrees.save(tree, record.worktree, record.description, note)
             self._state.set_worktree(saved, announce=False)
+            await update_landing(self._state, self._worktrees, is_new=record.run == 1)
             if saved.branch and (parent := self._state.spec.ancestor_tree):
                 await self._worktrees.show_branch(parent, saved.branch, note)
 

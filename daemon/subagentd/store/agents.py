@@ -14,6 +14,7 @@ from subagent_protocol.messages import Message
 from subagent_protocol.records import ACTIVE, AgentRecord, Status
 from subagent_protocol.results import AgentPage, TranscriptPage
 from subagentd.store.database import Database, OnRefusal, Statement
+from subagentd.store.overlaps import OverlapStore
 from subagentd.store.queries import index_on_first, last_seq, page, where
 from subagentd.util.unicode import encode_json
 
@@ -53,6 +54,7 @@ class AgentStore:
         # By agent, why the store refused its latest record, or a message or the spec of its run.
         self._refused_records: dict[str, str] = {}
         self._refused_runs: dict[str, str] = {}
+        self.overlaps = OverlapStore(database)
         self.stored = database.stored
         self.change_stored = database.change_stored
         self.stored_unless_full = database.stored_unless_full
@@ -124,7 +126,7 @@ class AgentStore:
         """Its events stay, so that no subscriber meets a gap."""
         # In place of a save that may still be queued, which would bring it back.
         self._database.write_latest(agent, lambda: ("DELETE FROM agents WHERE id = ?", (agent,)))
-        for table in ("specs", "messages", "unread", "spawn_keys", "comments"):
+        for table in ("specs", "messages", "unread", "spawn_keys", "comments", "touched"):
             self._database.write_slow(f"DELETE FROM {table} WHERE agent = ?", (agent,))
 
     def set_unread(self, agent: str, unread: bool) -> None:

@@ -90,6 +90,9 @@ MIGRATIONS = (
     CREATE TABLE comments (
         agent TEXT, number INTEGER, body BLOB NOT NULL, PRIMARY KEY (agent, number)
     );
+    CREATE TABLE touched (agent TEXT, task TEXT, repository TEXT, path TEXT);
+    CREATE INDEX touched_by_agent ON touched (agent);
+    CREATE INDEX touched_by_path ON touched (repository, path);
     """,
 )
 

@@ -26,7 +26,15 @@ log = logging.getLogger(__name__)
 MAX_SCHEDULES = 1000
 # The loop's clock stands still while a laptop sleeps, so a long wait is taken in steps.
 LONGEST_WAIT_SECONDS = 60
-_NOT_FOR_SCHEDULES = ("foreground", "after", "base_from", "session_id", "idempotency_key")
+_NOT_FOR_SCHEDULES = (
+    "foreground",
+    "after",
+    "base_from",
+    "session_id",
+    "idempotency_key",
+    "attempts",
+    "models",
+)
 
 
 class Scheduler:
@@ -67,7 +75,7 @@ class Scheduler:
     async def add(self, request: AddSchedule) -> Schedule:
         spawn = request.spawn
         if spawn.caller == "model" or any(getattr(spawn, field) for field in _NOT_FOR_SCHEDULES):
-            names = "foreground, after, baseFrom, sessionId, idempotencyKey or caller"
+            names = "foreground, after, baseFrom, sessionId, idempotencyKey, attempts or caller"
             message = f"A schedule takes no {names}."
             raise RpcError(ErrorKind.invalidParams, message)
         if len(self._entries) >= MAX_SCHEDULES:

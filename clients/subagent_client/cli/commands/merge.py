@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from subagent_client import describe, describe_merges
+from subagent_client.cli.attempts import offer_to_remove_rest
 from subagent_client.cli.merge_watch import MergeWatch, label, watch_merges
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.client import Client
@@ -73,6 +74,8 @@ async def merge(
         output.json_line(results)
     else:
         _print_many(results)
+    landed = {result.id for result in results if result.merged}
+    await offer_to_remove_rest(client, [r for r in records if r.id in landed], ask=not as_json)
     return ExitStatus.FAILED if any(result.stayed_out for result in results) else ExitStatus.OK
 
 

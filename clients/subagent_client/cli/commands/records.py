@@ -101,6 +101,7 @@ async def show(client: Client, agent: str, as_json: bool) -> None:
             "context": describe.context(record),
             "worktree": record.worktree and record.worktree.path,
             "landing": record.landing and describe_merges.landing(record.landing),
+            "overlaps": record.landing and describe_merges.overlaps(record.landing),
             "ports": ", ".join(map(describe.port, record.ports)) or None,
             "status": describe.outcome(record),
         }

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import click
 
+from subagent_client.cli.attempts import run_attempts, spawn_attempts
 from subagent_client.cli.keys import offer_to_save_key
 from subagent_client.cli.merge_watch import after_landing
 from subagent_client.cli.options import with_client
@@ -42,6 +43,8 @@ async def run(client: Client, prompt: str, as_json: bool, **options: Any) -> int
     PROMPT comes from stdin if it is - or left out. Ctrl-C stops the agent.
     """
     options = await as_spawn_options(client, options)
+    if options["attempts"]:
+        return await run_attempts(client, prompt, options, as_json=as_json)
     return await _follow_foreground(
         client, client.spawn(prompt, foreground=True, **options), 0, as_json
     )
@@ -66,6 +69,11 @@ async def spawn(
     PROMPT comes from stdin if it is - or left out.
     """
     options = await as_spawn_options(client, options)
+    if options["attempts"]:
+        if each:
+            raise click.UsageError("Give --each or --attempts, not both.")
+        await spawn_attempts(client, prompt, options, as_json=as_json)
+        return None
     if each:
         return await spawn_each(client, prompt, each, options, as_json=as_json)
     await _announce(client, await client.spawn(prompt, **options), as_json)

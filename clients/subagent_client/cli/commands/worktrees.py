@@ -4,12 +4,11 @@ import click
 
 from subagent_client import describe
 from subagent_client.cli.options import json_option, with_client
+from subagent_client.cli.removal import remove_each, remove_group
 from subagent_client.client import Client
 from subagent_client.display import output
 from subagent_protocol import methods
-from subagent_protocol.errors import RpcError
 from subagent_protocol.params import AgentRef
-from subagent_protocol.worktrees import Remove
 
 
 @click.command()
@@ -43,19 +42,13 @@ async def diff(client: Client, agent: str, stat: bool, as_json: bool) -> int:
 
 
 @click.command()
-@click.argument("agents", metavar="AGENT...", nargs=-1, required=True)
+@click.argument("agents", metavar="AGENT...", nargs=-1)
+@click.option("-g", "--group", help="Delete all of this group.")
 @click.option("-f", "--force", is_flag=True, help="Also drop work that is not merged.")
 @with_client()
-async def rm(client: Client, agents: list[str], force: bool) -> int:
+async def rm(client: Client, agents: list[str], group: str | None, force: bool) -> int:
     """Delete ended agents, with their transcripts and branches."""
-    status = output.ExitStatus.OK
-    for agent in agents:
-        try:
-            gone = await client.call(methods.REMOVE, Remove(id=agent, cwd=client.cwd, force=force))
-        except RpcError as error:
-            output.note(f"Error: {error}")
-            status = output.ExitStatus.BAD_REQUEST
-        else:
-            branch = f" and {gone.branch} (was {gone.commit[:12]})" if gone.commit else ""
-            output.note(f"Removed {gone.id}{branch}.")
-    return status
+    if not (agents or group):
+        raise click.UsageError("Give agents, or --group.")
+    status = await remove_each(client, agents, force=force)
+    return max(status, await remove_group(client, group, force=force)) if group else status
