@@ -2,6 +2,7 @@
 
 import signal
 
+from tests.landing.support import work
 from tests.support.cli import Cli
 from tests.support.model import HANG, call, steps
 from tests.support.needs import require
@@ -120,3 +121,44 @@ async def test_the_command_needs_a_terminal_and_leaves_when_the_daemon_is_stoppe
         assert "The daemon was stopped" in terminal.raw.rpartition("\x1b[?1049l")[2]
     finally:
         await cli.close()
+
+
+async def test_work_is_commented_on_merged_undone_and_discarded(top, rpc, repo):
+    await rpc.allow_commands()
+    await work(rpc, "spare", {"spare": "x"})
+    agent = (await work(rpc, "coder", {"é x": "one\n++ two\n"}))["id"]
+    async with top() as app:
+        await app.shows("coder", "completed")
+        app.type("d")
+        await app.shows("+++ two")
+        app.type("G", "c", *"Why?", "enter")
+        await app.shows("Noted on é x:2: ++ two")
+        app.type("S")
+        await app.shows("Sent 1 comment to coder")
+        await rpc.wait(agent)
+        assert "On é x:2:\n> ++ two\nWhy?" in str(await rpc.transcript(agent)).replace("\\n", "\n")
+        app.type("escape")
+        await app.shows("run 2")
+        await app.shows("m merge")
+
+        app.type("m", "y")
+        await app.shows("coder", "completed", " merged")
+
+        app.type("j", "u", "y")
+        await app.shows("Undid 1 file")
+        app.type("u", "y")
+        await app.shows("Took back the last undo")
+        await rpc.call("settings.set", key="check", value="echo no; ! echo good$((1))")
+        app.type("m", "y")
+        await app.shows("good1")
+        await app.shows("spare", "unmerged: main is")
+        await rpc.call("settings.set", key="check", value="sleep 60")
+        app.type("m", "y")
+        await app.shows("spare", "in the merge queue")
+        app.type("m", "y")
+        await app.shows("unmerged: Its merge was cancelled")
+        app.type("D")
+        await app.shows("Its unmerged work (1 file, +1 -0)")
+        app.type("n", "D", "y")
+        await app.shows("Removed spare and subagent/spare")
+    assert (repo / "é x").exists() and [r["name"] for r in await rpc.all_agents()] == ["coder"]

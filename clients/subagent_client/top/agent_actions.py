@@ -1,18 +1,15 @@
 """The keys that act on one agent, in the table and in its conversation alike."""
 
-from subagent_client import describe
-from subagent_client.top.canvas import Span
+from subagent_client.top import work_actions
 from subagent_client.top.dialogs import ApprovalScreen, ConfirmDialog, TextDialog
-from subagent_client.top.pager import Pager, paragraphs
+from subagent_client.top.diff_screen import DiffScreen
 from subagent_client.top.state import Agent
-from subagent_client.top.view import PagerScreen, View, keys
+from subagent_client.top.view import View, keys
 from subagent_protocol import methods
 from subagent_protocol.params import AgentRef
 from subagent_protocol.records import Reason
-from subagent_protocol.worktrees import Diff
 
-AGENT_KEYS = keys({key: f"act('{key}')" for key in "asxrd"})
-DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan", " ": "none"}
+AGENT_KEYS = keys({key: f"act('{key}')" for key in "asxrd" + work_actions.KEYS})
 
 
 def available_keys(agent: Agent | None) -> dict[str, str]:
@@ -25,11 +22,14 @@ def available_keys(agent: Agent | None) -> dict[str, str]:
         found["r"] = "resume"
     else:
         found |= {"s": "answer" if record.reason is Reason.QUESTION else "steer", "x": "stop"}
-    return found | ({"d": "diff"} if record.worktree else {})
+    return found | {"d": "diff"} | work_actions.available_keys(agent)
 
 
 async def act(view: View, agent: Agent | None, key: str) -> None:
     if not agent:
+        return
+    if key in work_actions.KEYS:
+        await work_actions.act(view, agent, key)
         return
     context, record, label = view.context, agent.record, agent.label
     client, show = context.client, view.app.push_screen
@@ -40,9 +40,9 @@ async def act(view: View, agent: Agent | None, key: str) -> None:
 
     async def show_diff() -> None:
         diff = await client.call(methods.DIFF, AgentRef(id=record.id))
+        waiting = await client.call(methods.COMMENT_LIST, AgentRef(id=record.id))
         if view.is_active:
-            title = f"{label}: {describe.diffstat(diff.diffstat)}"
-            await show(PagerScreen(context, title, Pager(_patch(diff))))
+            await show(DiffScreen(context, agent, diff, len(waiting.comments)))
 
     def stop() -> None:
         view.attempt(lambda: client.abort(record.id))
@@ -63,16 +63,5 @@ async def act(view: View, agent: Agent | None, key: str) -> None:
         case "diff":
             view.attempt(show_diff)
         case _:
-            why = {"a": "is not waiting for approval", "d": "has no worktree, and so no diff"}
-            context.show_notice(f"{label} {why.get(key) or f'is {record.status}'}.")
-
-
-def _patch(diff: Diff) -> list[Span]:
-    content: list[Span] = []
-    in_header = False
-    for line in (diff.patch.removesuffix("\n") or " No changes.").split("\n"):
-        in_header = line.startswith("diff ") or (in_header and not line.startswith("@@"))
-        content += paragraphs(line, "bold" if in_header else DIFF_STYLES.get(line[:1], "dim"))
-    if diff.truncated:
-        content += paragraphs("\nThe patch is cut short here.", "yellow")
-    return content
+            why = "not waiting for approval" if key == "a" else record.status
+            context.show_notice(f"{label} is {why}.")

@@ -52,11 +52,22 @@ class Dialog(ModalScreen[None]):
 
 
 class ConfirmDialog(Dialog):
-    BINDINGS = keys({"y": "agree", "n": "close"})
+    BINDINGS = keys({"y": "agree", "f": "agree_further", "n": "close"})
 
-    def __init__(self, question: str, agreed: Callable[[], None]) -> None:
-        super().__init__(question, "y yes  n no")
-        self._agreed = agreed
+    def __init__(
+        self,
+        question: str,
+        agreed: Callable[[], None],
+        further: tuple[str, Callable[[], None]] | None = None,
+    ) -> None:
+        """`further` is a second kind of yes, with its words."""
+        super().__init__(question, f"y yes  f {further[0]}  n no" if further else "y yes  n no")
+        self._agreed, self._further = agreed, further
+
+    def action_agree_further(self) -> None:
+        if self._further:
+            self.action_close()
+            self._further[1]()
 
     def action_agree(self) -> None:
         self.action_close()

@@ -63,6 +63,16 @@ class Pager:
         else:
             self._top = max(itertools.islice(self._onward(), lines + 1), default=self._top)
 
+    @property
+    def first_paragraph(self) -> int:
+        return self._top[0]
+
+    def reveal(self, paragraph: int) -> None:
+        """Scroll no further than it takes."""
+        self._following = False
+        lowest = self._back_from((paragraph + 1, 0), self.height)
+        self._top = min(max(self._top, lowest), (paragraph, 0))
+
     def jump(self, to_end: bool) -> None:
         self._top, self._following = (0, 0), to_end
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import PurePath
 from typing import NamedTuple
 
-from subagent_client import describe
+from subagent_client import describe, describe_merges
 from subagent_client.printable import one_line
 from subagent_client.top.canvas import Line, Span, fit
 from subagent_client.top.row_order import Heading, Row, RowOrder, needs_answer
@@ -77,7 +77,13 @@ def activity(agent: Agent, order: RowOrder, width: int) -> str:
     if record.status.ended:
         checked = "check passed" if record.check and record.check.passed else None
         partial = "partial" if record.partial and not record.error else None
-        parts = (record.reason or checked, partial, record.error or record.result)
+        state, why_out = (
+            (record.landing.state, record.landing.reason) if record.landing else ("", "")
+        )
+        state = "in the merge queue" if state == "queued" else state
+        parts = (state, record.reason or checked, partial, record.error or record.result)
+        if why_out and record.status.succeeded:
+            return f"{state}: {why_out}"
         return ": ".join(filter(None, parts))
     if record.reason is Reason.APPROVAL:
         return f"approve? {describe.approval_subject(agent.approval) if agent.approval else ''}"
@@ -203,6 +209,8 @@ def details(agent: Agent, order: RowOrder, width: int) -> list[Line]:
         facts.append(f"run {record.run}")
     if record.worktree and record.worktree.diffstat.files:
         facts.append(describe.diffstat(record.worktree.diffstat))
+    if record.landing:
+        facts.insert(1, describe_merges.landing(record.landing))
     task = record.description
     if check := record.check:
         verdict = {None: "not yet run", True: "passed", False: "failed"}[check.passed]

@@ -108,7 +108,8 @@ class View(Screen[None]):
             notice = Pager(paragraphs(one_line(text, 3 * width), style)).view(width, 4)
             foot += filter(None, notice)
         hints = self.hints().items()
-        foot.append([span for k, v in hints for span in ((k, "cyan"), (f" {v}  ", "none"))])
+        gap = "  " if sum(len(k) + len(v) + 3 for k, v in hints) <= width + 2 else " "
+        foot.append([span for k, v in hints for span in ((k, "cyan"), (f" {v}{gap}", "none"))])
         return self.draw(width, max(height - len(foot), 1)) + foot
 
 
