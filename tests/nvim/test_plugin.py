@@ -2,6 +2,7 @@ import signal
 
 from subagent_protocol.places import Places
 from tests.clients.team import BOSS, SLOW_CHECK, delegate
+from tests.landing.support import work
 from tests.support.model import HANG, call, steps
 from tests.support.needs import require
 from tests.support.repo import write_files
@@ -178,3 +179,48 @@ async def test_a_question_is_told_and_steering_answers_it(rpc, editor):
     await editor.command("Subagent steer Spaces.")
     await editor.sees("── completed")
     assert "Spaces." in (await rpc.tool_results(await editor.agent()))[0]["content"]
+
+
+async def test_work_is_commented_on_merged_undone_and_discarded(rpc, editor, repo):
+    await rpc.allow_commands()
+    agent = (await work(rpc, "coder", {"README.md": "", "é\\ x": "one\n++ two\nthree\n"}))["id"]
+    await editor.command("Subagent diff coder")
+    await editor.sees("+++ two")
+    await editor.command("$-1,$Subagent comment Why?")
+    await editor.sees("Noted on é\\ x:2", "told")
+    await editor.lua("vim.ui.input = function(_, done) done('Keep it.') end")
+    await editor.command("call search('^-[^-]') | normal gc")
+    await editor.sees("a line removed from README.md", "told")
+    lines, removal = (await rpc.call("comments.list", id=agent))["comments"]
+    assert lines["quote"] == "++ two\nthree" and removal["text"].endswith("\nKeep it.")
+    await editor.command("normal gS")
+    await editor.sees("Sent 2 comments", "told")
+    await rpc.wait(agent)
+
+    choose = "local n = ...; vim.ui.select = function(items, _, done) done(items[n]) end"
+    await editor.lua(choose, 1)
+    await editor.command("normal gD")
+    await editor.command("Subagent follow")
+    await editor.sees("── completed")
+    await editor.lua(choose, 2)
+    for said in ("Undid 2 files", "Took back the last undo"):
+        await editor.command("normal gu")
+        await editor.sees(said, "told")
+
+    await rpc.call("settings.set", key="check", value="[ -s README.md ] || ! echo emptied")
+    await editor.command("normal gm")
+    assert (await editor.sees("stayed out", "told")).endswith("emptied")
+    await editor.sees("── completed · unmerged")
+    await rpc.call("settings.set", key="check", value="true")
+    await editor.command("normal gm")
+    await editor.sees("── completed · merged\nIts changes are on main.")
+    assert (repo / "é\\ x").exists()
+
+    await rpc.call("settings.set", key="check", value="sleep 60")
+    await editor.command(f"Subagent run ++merge {steps(call('write', path='b', content='b'))}")
+    await editor.sees("── completed · in the merge queue")
+    await editor.command("Subagent merge ++cancel")
+    await editor.sees("Its merge was cancelled.")
+    await editor.command("normal gD")
+    await editor.sees("Removed “", "told")
+    assert [record["id"] for record in await rpc.all_agents()] == [agent]

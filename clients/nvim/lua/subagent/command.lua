@@ -3,13 +3,15 @@
 local task = require("subagent.task")
 local verbs = require("subagent.verbs")
 
-local TAKES_TEXT = { run = true, steer = true, resume = true }
+local TAKES_TEXT = { run = true, steer = true, resume = true, comment = true }
 
 local M = {}
 
 local function options_of(verb)
   if verb == "run" then
-    return { "++quiet", "++type", "++type=", "++worktree" }
+    return { "++quiet", "++type", "++type=", "++worktree", "++merge", "++fix" }
+  elseif verb == "merge" then
+    return { "++cancel", "++fix", "++squash" }
   end
   return TAKES_TEXT[verb] and { "++agent=" } or {}
 end
@@ -53,6 +55,7 @@ function M.execute(command)
       selection = command.range > 0 and selection(command.line1, command.line2, cwd) or nil,
       agent = named or vim.b.subagent_id,
       cwd = cwd,
+      rows = { first = command.line1, last = command.line2 },
     })
   end)
 end

@@ -9,7 +9,7 @@ local task = require("subagent.task")
 local text = require("subagent.text")
 local ui = require("subagent.ui")
 
-local KEYS = { gs = "steer", gx = "stop", gr = "resume", ga = "approve", gd = "diff" }
+local KEYS = { gs = "steer", gx = "stop", gr = "resume", ga = "approve", gd = "diff", gm = "merge", gu = "undo", gD = "discard" }
 local VOIDS_THE_ANSWER = { "retrying", "model_changed", "completed", "failed" }
 local APPROVALS = { "approval_requested", "approval_answered" }
 local CHECKS = { "check_started", "checked", "completed", "failed" }
@@ -134,18 +134,14 @@ function View:connect(connection)
 end
 
 return function(record)
-  local keys = {}
-  for key, verb in pairs(KEYS) do
-    keys[key] = ("<Cmd>Subagent %s<CR>"):format(verb)
-  end
   local view = setmetatable({ id = record.id, fixed = 1, tail = 1, count = 0, seq = 0, undo = {} }, View)
   view.buffer = ui.open({
     name = record.id,
     agent = record.id,
     title = text.summary(record),
-    lines = { "── gs steer · gx stop · gr resume · ga approve · gd diff · q close" },
+    lines = { "── gs steer · gx stop · gr resume · ga approve · gd diff · gm merge · q close" },
     filetype = "subagent",
-    keys = keys,
+    keys = ui.verb_keys(KEYS),
   })
   local detach = daemon.attach(function(connection)
     view:connect(connection)

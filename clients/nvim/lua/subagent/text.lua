@@ -35,10 +35,23 @@ function M.status(record)
   return record.status .. (record.reason and (" (%s)"):format(record.reason) or "")
 end
 
+function M.count(number, noun)
+  return ("%d %s%s"):format(number, noun, number == 1 and "" or "s")
+end
+
+function M.has_landed(record)
+  return vim.tbl_contains({ "merged", "pushed" }, record.landing and record.landing.state)
+end
+
+local function landing(record)
+  local state = record.landing and record.landing.state
+  return state and " · " .. (state == "queued" and "in the merge queue" or state) or ""
+end
+
 function M.summary(record)
   local cost = record.usage.costUsd and (" · $%.2f"):format(record.usage.costUsd) or ""
   return ("%s · %s · %s · turn %d%s · %s"):format(
-    M.status(record), M.title(record), M.line(record.type), record.turnCount, cost, record.id:sub(1, 6)
+    M.status(record) .. landing(record), M.title(record), M.line(record.type), record.turnCount, cost, record.id:sub(1, 6)
   )
 end
 
@@ -75,15 +88,18 @@ function M.footer(record, asked, checking)
   if record.status == "running" and asked == 0 then
     return checking and "── running the check: " .. M.line(record.check.command) or nil
   end
-  local parts = { "── " .. M.status(record) .. (record.partial and ": this is no final answer" or "") }
+  local parts = { "── " .. M.status(record) .. landing(record) .. (record.partial and ": this is no final answer" or "") }
   if record.reason == "approval" then
     table.insert(parts, "ga shows the request.")
   elseif asked > 0 then
     table.insert(parts, "A subagent needs approval. ga shows the request.")
   elseif record.question then
     vim.list_extend(parts, { record.question.text, "gs answers." })
+  elseif M.has_landed(record) then
+    table.insert(parts, ("Its changes are on %s."):format(record.landing.url or record.landing.into))
   elseif record.worktree and record.worktree.branch then
     table.insert(parts, ("Its changes are on %s. gd shows them."):format(record.worktree.branch))
+    vim.list_extend(parts, { record.landing and record.landing.reason })
   end
   if record.check and record.check.passed then
     table.insert(parts, "The check passed: " .. M.line(record.check.command))

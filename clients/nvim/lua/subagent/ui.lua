@@ -22,6 +22,13 @@ function M.edit(buffer, change)
   end
 end
 
+--- Mappings for `open`, from each key's verb.
+function M.verb_keys(verbs)
+  return vim.tbl_map(function(verb)
+    return ("<Cmd>Subagent %s<CR>"):format(verb)
+  end, verbs)
+end
+
 --- Opens a split on a new scratch buffer, in place of any of that name, and returns the buffer.
 --- @param view { name: string, agent: string, title: string, lines: string[], filetype: string, keys?: table }
 function M.open(view)

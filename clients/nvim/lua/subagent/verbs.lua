@@ -1,8 +1,9 @@
--- What :Subagent does. Each verb runs as a task, and gets { text, options, selection, agent, cwd }.
+-- What :Subagent does. Each verb runs as a task, and gets { text, options, selection, agent, cwd, rows }.
 
 local approval = require("subagent.approval")
 local daemon = require("subagent.daemon")
 local follow = require("subagent.follow")
+local patch = require("subagent.patch")
 local task = require("subagent.task")
 local text = require("subagent.text")
 local ui = require("subagent.ui")
@@ -26,6 +27,14 @@ end
 local function choose(items, prompt, format)
   return answer(function(done)
     vim.ui.select(items, { prompt = prompt, format_item = format, kind = "subagent" }, done)
+  end)
+end
+
+local function confirm(question, verb)
+  answer(function(done)
+    vim.ui.select({ "Cancel", verb }, { prompt = question, kind = "subagent" }, function(choice)
+      done(choice == verb or nil)
+    end)
   end)
 end
 
@@ -75,6 +84,8 @@ function M.run(request)
     cwd = request.cwd,
     type = kind,
     isolation = options.worktree and "worktree",
+    merge = options.merge,
+    fix = options.fix,
   })
   if options.quiet then
     watch.adopt(record.id)
@@ -133,7 +144,85 @@ function M.diff(request)
     title = ("%s+%d -%d · %s"):format(cut, stat.insertions, stat.deletions, text.title(record)),
     lines = vim.split(diff.patch, "\n", { plain = true, trimempty = true }),
     filetype = "diff",
+    keys = ui.verb_keys({ gc = "comment", gS = "send", gm = "merge", gu = "undo", gD = "discard" }),
   })
+end
+
+-- In a diff it is the cursor's line or the range, and in a file the range.
+local function commented_place(request)
+  local name, first, last = vim.api.nvim_buf_get_name(0), request.rows.first, request.rows.last
+  if name:match("^subagent://.*/diff$") then
+    return patch.place(vim.api.nvim_buf_get_lines(0, 0, last, true), first, last)
+  end
+  return request.selection and vim.bo.buftype == "" and { path = name, line = first, endLine = last } or nil
+end
+
+function M.comment(request)
+  local place = commented_place(request) or {}
+  local id = target(request, "comment on").id
+  local subject = place.line and ("%s:%d"):format(place.path, place.line)
+    or place.removed and "a line removed from " .. place.path
+    or "the work as a whole"
+  local typed = message({ text = request.text }, ("Comment on %s: "):format(text.line(subject)))
+  local comment = { text = text.utf8(("About %s:\n> %s\n"):format(subject, place.removed)) .. typed }
+  if not place.removed then
+    comment = vim.tbl_extend("error", place, { text = typed })
+  end
+  local added = daemon.call("comments.add", vim.tbl_extend("error", comment, { id = id }))
+  ui.notify(text.line(("Noted on %s%s"):format(subject, added.quote and ": " .. added.quote or "."), 60))
+end
+
+function M.send(request)
+  local record = target(request, "send comments to")
+  local sent = daemon.start_run("comments.send", { id = record.id })
+  watch.adopt(record.id)
+  ui.notify(("Sent %s to “%s”."):format(text.count(sent.count, "comment"), text.title(record)))
+end
+
+function M.merge(request)
+  local record, options = target(request, "merge", ENDED), request.options
+  local title = text.title(record)
+  if options.cancel then
+    daemon.call("merges.cancel", { id = record.id })
+    return ui.notify(("“%s” has left the merge queue."):format(title))
+  end
+  confirm(("Check and merge the work of “%s”? "):format(title), "Merge")
+  ui.notify(("Merging “%s”…"):format(title))
+  local order = { ids = { record.id }, fix = options.fix, squash = options.squash, env = daemon.environment() }
+  local result = daemon.call("merges.add", order).results[1]
+  local merged, why = result.merged, result.stayedOut
+  if merged then
+    vim.cmd.checktime()
+    local said = ("“%s” is on %s as %s."):format(title, text.line(merged.into), merged.commit:sub(1, 12))
+    return ui.notify(text.line(said .. " " .. table.concat(merged.notes or {}, " "), 1000))
+  end
+  local last = text.line((why.output or ""):match("([^\n]*)%s*$"))
+  ui.notify(vim.trim(("“%s” stayed out: %s %s"):format(title, text.line(why.message, 1000), last)), "WARN")
+end
+
+function M.undo(request)
+  local record = target(request, "undo", ENDED)
+  local where = record.worktree and "on its branch" or "to your files"
+  confirm(("Undo the changes of “%s” %s? "):format(text.title(record), where), "Undo")
+  local undone = daemon.call("agents.undo", { id = record.id })
+  vim.cmd.checktime()
+  local form = undone.redone and "Took back the last undo, in %s." or "Undid %s. A second undo takes that back."
+  ui.notify(undone.count > 0 and form:format(text.count(undone.count, "file")) or "Nothing to undo.")
+  if #undone.leftOut > 0 then
+    ui.notify("No checkpoint has " .. text.line(table.concat(undone.leftOut, ", ")), "WARN")
+  end
+end
+
+function M.discard(request)
+  local record = target(request, "discard", ENDED)
+  local unmerged = record.worktree ~= nil and not text.has_landed(record)
+  local loss = unmerged and "Its unmerged work is deleted."
+    or record.worktree and "What has landed stays."
+    or "Its changes to your files stay, and can no longer be undone."
+  confirm(("Discard “%s”? %s "):format(text.title(record), loss), "Discard")
+  local gone = daemon.call("agents.remove", { id = record.id, force = unmerged })
+  local branch = gone.commit and (" Its branch was at %s."):format(gone.commit:sub(1, 12)) or ""
+  ui.notify(("Removed “%s”.%s"):format(text.title(record), branch))
 end
 
 return M
