@@ -30,14 +30,18 @@ def is_at_work(process):
 
 
 @pytest.mark.parametrize("demo", ["bwrap", "/nonexistent/bwrap"], indirect=True)
-async def test_the_demo_fixes_the_bug_and_starts_queued_agents_when_the_limit_rises(demo):
+async def test_the_demo_fixes_the_bug_starts_queued_agents_and_catches_a_break(demo):
     done = await finish(demo)
     assert (done.status, done.err) == (0, "")
     before, after = done.out.split("config set maxConcurrent 4")
-    assert (before.count("started:"), after.count("started:")) == (1, 3)
+    assert (before.count("started:"), after.count("started:")) == (1, 5)
     assert "The total was -9000, not 900" in after
     assert "waits for review on subagent/fixer" in after
     assert "+    return cents - round(cents * percent / 100)" in after
+    caught, mended = after.split("$ subagent merge tester --check")
+    assert caught.count("The check passed") == 2 and "tester   stayed out" in caught
+    assert "cannot import name 'receipt'" in caught
+    assert "--fix" in mended and "on main itself: Ran 3 tests" in mended
 
 
 async def test_an_interrupted_demo_cleans_up(demo):

@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import json
+import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
 from aiohttp import web
 
-from subagent_client.demo.scripts import JOBS, UnexpectedOutput
+from subagent_client.demo.scripts import CLASHING_JOBS, JOBS, UnexpectedOutput
 
-# Long enough for a person to follow.
+# Long enough for a person to follow. In a pipe, only for the agents to take turns.
 THINKING_SECONDS = 0.4
+UNWATCHED_SECONDS = 0.1
 
 
 @contextlib.asynccontextmanager
@@ -30,7 +32,7 @@ async def scripted_model() -> AsyncIterator[str]:
 
 async def _complete(request: web.Request) -> web.Response:
     messages = (await request.json())["messages"]
-    await asyncio.sleep(THINKING_SECONDS)
+    await asyncio.sleep(THINKING_SECONDS if sys.stdout.isatty() else UNWATCHED_SECONDS)
     try:
         delta = _next_turn(messages)
     except UnexpectedOutput as unexpected:
@@ -44,8 +46,14 @@ async def _complete(request: web.Request) -> web.Response:
 def _next_turn(messages: list[dict[str, Any]]) -> dict[str, Any]:
     """Replay the prompt's script over the tool results so far, and see what it does next."""
     prompt = next(message["content"] for message in messages if message["role"] == "user")
-    outputs = [message["content"] for message in messages if message["role"] == "tool"]
-    script = next(job for job in JOBS if job.prompt in prompt).script()
+    job = next(job for job in (*JOBS, *CLASHING_JOBS) if job.prompt in prompt)
+    answers = [
+        n for n, m in enumerate(messages) if m["role"] == "assistant" and not m.get("tool_calls")
+    ]
+    this_run = messages[answers[-1] + 1 :] if answers else messages
+    outputs = [message["content"] for message in this_run if message["role"] == "tool"]
+    told = "\n".join(message["content"] for message in this_run if message["role"] == "user")
+    script = job.mend(told) if answers and job.mend else job.script()
     tool, arguments = next(script)
     try:
         for output in outputs:
@@ -53,5 +61,5 @@ def _next_turn(messages: list[dict[str, Any]]) -> dict[str, Any]:
     except StopIteration as end:
         return {"role": "assistant", "content": end.value}
     function = {"name": tool, "arguments": json.dumps(arguments)}
-    call = {"index": 0, "id": f"call_{len(outputs)}", "type": "function", "function": function}
+    call = {"index": 0, "id": f"call_{len(messages)}", "type": "function", "function": function}
     return {"role": "assistant", "tool_calls": [call]}

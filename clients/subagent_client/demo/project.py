@@ -59,15 +59,14 @@ class Project:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(content)
         identity = ("-c", "user.name=demo", "-c", "user.email=demo@example.invalid")
-        await self._git("init", "-q")
+        await self._git("init", "-q", "-b", "main")
         await self._git("add", ".")
         await self._git(*identity, "commit", "-qm", "Open the shop")
 
     async def is_untouched(self) -> bool:
         return not await self._git("status", "--porcelain", "--untracked-files=no")
 
-    async def run_tests(self, branch: str) -> subprocess.CompletedProcess[str]:
-        await self._git("checkout", "-q", "--detach", branch)
+    async def run_tests(self) -> subprocess.CompletedProcess[str]:
         return await self._run(*TEST_COMMAND)
 
     async def _git(self, *arguments: str) -> str:

@@ -11,6 +11,18 @@ from subagent_client.demo.project import TEST_COMMAND
 
 Script = Generator[tuple[str, dict[str, Any]], str, str]
 
+RECEIPT = "shop/receipt.py"
+RECEIPT_TEST = """\
+import unittest
+
+from shop.receipt import {name}
+
+
+class ReceiptTest(unittest.TestCase):
+    def test_shows_dollars(self):
+        self.assertEqual({name}([(250, 2)]), "Total: $5.00")
+"""
+
 
 class Job(NamedTuple):
     name: str
@@ -18,6 +30,8 @@ class Job(NamedTuple):
     prompt: str
     script: Callable[[], Script]
     isolation: Literal["worktree"] | None = None
+    mend: Callable[[str], Script] | None = None
+    """What it does when it is resumed with this prompt."""
 
 
 class UnexpectedOutput(Exception):
@@ -76,6 +90,28 @@ def plan_tax() -> Script:
     )
 
 
+def rename_receipt() -> Script:
+    name = _find(r"^def (\w+)", (yield "read", {"path": RECEIPT}))[0]
+    edit = {"oldText": f"def {name}(", "newText": f"def format_{name}("}
+    yield "edit", {"path": RECEIPT, "edits": [edit]}
+    return f"Rename {name}() to format_{name}()"
+
+
+def _write_receipt_test() -> Script:
+    name: str = _find(r"^def (\w+)", (yield "read", {"path": RECEIPT}))[0]
+    yield "write", {"path": "test_receipt.py", "content": RECEIPT_TEST.format(name=name)}
+    return name
+
+
+def cover_receipt() -> Script:
+    return f"Test {(yield from _write_receipt_test())}()"
+
+
+def follow_the_rename(failure: str) -> Script:
+    gone = _find(r"cannot import name '(\w+)'", failure)[0]
+    return f"{gone}() is now {(yield from _write_receipt_test())}(), so the test calls that."
+
+
 JOBS = (
     Job(
         "fixer",
@@ -87,4 +123,17 @@ JOBS = (
     Job("scout", "Explore", "Where are discounts handled?", trace_discounts),
     Job("todos", "Explore", "What is left to do in this code?", collect_todos),
     Job("planner", "Plan", "Plan how to add sales tax.", plan_tax),
+)
+
+# Each passes the tests alone, and git finds no conflict between them.
+CLASHING_JOBS = (
+    Job("renamer", "general-purpose", "Give receipt() a clearer name.", rename_receipt, "worktree"),
+    Job(
+        "tester",
+        "general-purpose",
+        "Test the receipt.",
+        cover_receipt,
+        "worktree",
+        follow_the_rename,
+    ),
 )
