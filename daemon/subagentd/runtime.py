@@ -42,6 +42,7 @@ from subagentd.git.status import SharedStatus
 from subagentd.landing.attempts import Attempts
 from subagentd.landing.comments import Comments
 from subagentd.landing.execution import Execution
+from subagentd.landing.group_removal import GroupRemoval
 from subagentd.landing.merging import Merging
 from subagentd.landing.opening import Opening
 from subagentd.landing.queue import MergeQueue
@@ -199,6 +200,7 @@ class SubagentRuntime:
         self.comments = Comments(CommentStore(self._database), self.registry, self.agents, services)
         self.standings = Standings(self.registry, services)
         self.attempts = Attempts(self.registry, self.groups, self.standings)
+        self.group_removal = GroupRemoval(self.registry, self.groups, self.standings, self.removal)
         self.undo = UndoService(self.registry, services)
         self.retention = Retention(
             self.removal,

@@ -56,9 +56,10 @@ async def test_the_best_is_first_and_removal_keeps_what_is_unmerged(rpc, repo):
     await work(rpc, "small", {"s": "1\n2\n"}, group="g", check=CHECK)
     assert await compared(rpc) == ["small", "large", "unchecked", "running", "idle", "red"]
     git(repo, "merge", "subagent/small")
+    git(repo, "branch", "subagent/successor", "subagent/large")
     report = await rpc.call("groups.remove", group="g")
     kept = {each["name"]: each["kind"] for each in report["kept"]}
     unmerged = dict.fromkeys(("red", "unchecked", "large"), "unmerged")
     assert len(report["removed"]) == 2 and kept == unmerged | {"running": "wrongState"}
     await rpc.call("groups.remove", group="g", force=True)
-    assert await compared(rpc) == ["running"] and branches(repo) == ["main"]
+    assert await compared(rpc) == ["running"] and branches(repo) == ["main", "subagent/successor"]

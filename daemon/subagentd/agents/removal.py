@@ -4,10 +4,8 @@ from contextlib import suppress
 
 from subagent_protocol import events
 from subagent_protocol.errors import ErrorKind, RpcError
-from subagent_protocol.groups import GroupRemoved, Kept
 from subagent_protocol.params import AgentRef
 from subagent_protocol.worktrees import Remove, Removed
-from subagentd.admission.groups import Group
 from subagentd.agents.registry import AgentRegistry
 from subagentd.run.agent import Agent
 from subagentd.run.checkpoints import checkpoint_root
@@ -34,17 +32,6 @@ class Removal:
             removed = await self._remove(state, force=request.force)
             await store.change_stored()
         return removed
-
-    async def remove_group(self, group: Group, *, force: bool) -> GroupRemoved:
-        """Newest first, since a later agent may depend on an earlier one."""
-        report = GroupRemoved([], [])
-        for record in reversed(await self._registry.members(group)):
-            try:
-                report.removed.append(await self.remove(Remove(id=record.id, force=force)))
-            except RpcError as error:
-                if error.kind is not ErrorKind.notFound:
-                    report.kept.append(Kept(record.id, record.name, error.kind.name, error.message))
-        return report
 
     async def expire(self, agent_id: str, ended_at: int, *, dry_run: bool) -> bool:
         """Remove it, unless it is needed or resumed, or its work is not known to be merged.

@@ -7,7 +7,6 @@ from subagent_protocol.agent_types import TypeDetail, TypeList
 from subagent_protocol.doctor import Examine, Report
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.events import QueueState
-from subagent_protocol.groups import GroupRemoved, RemoveGroup
 from subagent_protocol.sessions import AppendToSession, SessionEnded, SessionRef, ShutDownSession
 from subagent_protocol.settings import Settings
 from subagent_protocol.usage import GetUsage, UsageReport
@@ -27,6 +26,7 @@ from subagentd.events.bus import EventBus
 from subagentd.landing.attempts import Attempts
 from subagentd.landing.comments import Comments
 from subagentd.landing.execution import Execution
+from subagentd.landing.group_removal import GroupRemoval
 from subagentd.landing.merging import Merging
 from subagentd.landing.opening import Opening
 from subagentd.landing.review import Review
@@ -58,6 +58,7 @@ class Runtime(Protocol):
     comments: Comments
     standings: Standings
     attempts: Attempts
+    group_removal: GroupRemoval
     merging: Merging
     opening: Opening
     execution: Execution
@@ -161,13 +162,9 @@ def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> N
 
 
 def _review_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> None:
-    async def remove_group(request: RemoveGroup, _: RequestContext) -> GroupRemoved:
-        group = await runtime.groups.find(request)
-        return await runtime.removal.remove_group(group, force=request.force)
-
     route, comments = dispatcher.route, runtime.comments
     route(methods.GROUP_COMPARE, lambda request, _: runtime.attempts.compare(request))
-    route(methods.GROUP_REMOVE, remove_group)
+    route(methods.GROUP_REMOVE, lambda request, _: runtime.group_removal.remove(request))
     route(methods.COMMENT_ADD, lambda request, c: comments.add(request, c.connection.turn))
     route(methods.COMMENT_LIST, lambda request, c: comments.listing(request, c.connection.turn))
     route(methods.COMMENT_REMOVE, lambda request, c: comments.remove(request, c.connection.turn))
