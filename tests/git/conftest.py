@@ -10,6 +10,7 @@ from subagentd.git.landing import moving, proposals
 from subagentd.git.landing import target as targets
 from subagentd.git.landing.proposals import Wish
 from subagentd.git.manager import WorktreeManager
+from tests.git.trap import Trap
 from tests.support.repo import write_files
 from tests.workspace.fixtures import Machine
 
@@ -45,7 +46,10 @@ class Job:
         def merge(tree):
             git, state = tree.checkout(), tree.state
             target = targets.resolve(git, self.plan, into)
-            head, wish = targets.tip(target, self.plan), Wish(target.name, "In", squash, force)
+            head, wish = (
+                moving.settled_tip(tree.store, target, self.plan),
+                Wish(target.name, "In", squash, force),
+            )
             proposal = proposals.propose(git, state, head, wish)
             moving.require_room(target, state, head, proposal.commit)
             proposals.note_proposal(tree.git, tree.store, state, proposal)
@@ -120,3 +124,12 @@ async def enter(root, repo):
     for workspace in machine.opened:
         await workspace.close()
     await machine.workspaces.close()
+
+
+@pytest.fixture
+def trap(root, monkeypatch):
+    trap = Trap(root)
+    monkeypatch.setenv("PATH", trap.path)
+    return trap
+
+

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import shutil
 import signal
@@ -6,42 +7,13 @@ import signal
 import psutil
 import pytest
 
+from subagentd.git.landing import locks
 from tests.git.support import branches, commit, files_on, refused
+from tests.git.trap import GIT, SWITCH
 from tests.support.model import call, steps
 from tests.support.repo import git, make_repo, write_files
 
-GIT = shutil.which("git")
 WRITE = steps(call("write", path="a", content="text\n"))
-
-
-class Trap:
-    """A git that, once, runs a script in place of the call whose arguments hold some words."""
-
-    def __init__(self, root):
-        self._root = root
-        write_files(root, {"bin/git": f'#!/bin/sh\nexec {GIT} "$@"'})
-        (root / "bin/git").chmod(0o755)
-        os.mkfifo(root / "sprung")
-        self.path = f"{root}/bin:{os.environ['PATH']}"
-        self.dead = root / "dead"
-        """While it exists no git runs, as if the daemon had died too."""
-        self.tell = f"echo $$ > {root}/sprung"
-
-    def set(self, words, script):
-        once = f"mkdir {self._root}/once 2> /dev/null"
-        trap = f'case "$*" in *"{words}"*) if {once}; then {script}; fi;; esac'
-        dead = f"[ -e {self.dead} ] && exit 137"
-        write_files(self._root, {"bin/git": f'#!/bin/sh\n{dead}\n{trap}\nexec {GIT} "$@"'})
-
-    async def sprung(self):
-        return psutil.Process(int(await asyncio.to_thread((self._root / "sprung").read_text)))
-
-
-@pytest.fixture
-def trap(root, monkeypatch):
-    trap = Trap(root)
-    monkeypatch.setenv("PATH", trap.path)
-    return trap
 
 
 @pytest.fixture
@@ -66,17 +38,48 @@ async def test_the_git_of_a_checkout_or_save_is_ended(rpc, daemon, trapped, trap
 
 async def test_a_merge_is_allowed_to_finish(rpc, daemon, trapped, trap, repo):
     agent = (await trapped.run(WRITE, isolation="worktree"))["id"]
-    trap.set("merge -q", f"{trap.tell}; sleep 1")
+    trap.set(SWITCH, f"{trap.tell}; sleep 0.5")
     merging = asyncio.create_task(trapped.call("agents.merge", id=agent, squash=True))
     await trap.sprung()
     rpc = await daemon.restart()
     await asyncio.gather(merging, return_exceptions=True)
     assert files_on(repo, "main") == ["README.md", "a"] and git(repo, "status", "-s") == ""
+    assert (await rpc.call("merges.wait", id=agent))["landing"]["state"] == "merged"
+    assert git(repo, "rev-list", "--count", "main") == "2"
     await rpc.call("agents.remove", id=agent)
 
 
+async def test_a_move_needs_no_daemon_to_finish(daemon, trapped, trap, repo):
+    agent = (await trapped.run(WRITE, isolation="worktree"))["id"]
+    trap.set(SWITCH, f"{trap.tell}; kill -STOP $$")
+    merging = asyncio.create_task(trapped.call("agents.merge", id=agent))
+    switch = await trap.sprung()
+    movers = psutil.Process(daemon.process.pid).children(recursive=True)
+    movers = [each for each in movers if "update-ref" in each.cmdline()] + [switch]
+    assert os.getpgid(daemon.process.pid) not in {os.getpgid(each.pid) for each in movers}
+    await daemon.stop(signal.SIGKILL)
+    while not all(map(is_gone, movers)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            switch.resume()
+        await asyncio.sleep(0.01)  # they are not our children
+    await asyncio.gather(merging, return_exceptions=True)
+    assert files_on(repo, "main") == ["README.md", "a"] and git(repo, "status", "-s") == ""
+
+
+async def test_a_merge_killed_with_its_daemon_lands_at_the_next_start(daemon, trapped, trap, repo):
+    agent = (await trapped.run(WRITE, isolation="worktree"))["id"]
+    damage = f"cd {repo}; printf te > a; touch .git/index.lock"
+    trap.set(SWITCH, f"sleep 0.01; {damage}; kill -9 {daemon.process.pid}; kill -9 $$")
+    await asyncio.gather(trapped.call("agents.merge", id=agent), return_exceptions=True)
+    await daemon.process.wait()
+    await daemon.start()
+    record = await (await daemon.connect()).call("merges.wait", id=agent)
+    assert record["landing"]["state"] == "merged" and (repo / "a").read_text() == "text\n"
+    assert git(repo, "status", "-s") == "" and not list(repo.glob(".git/**/*.lock"))
+
+
 HALF_DONE = "rm README.md; printf ne > new; rm -r folder; echo 1 > folder; touch .git/index.lock"
-ALL_BUT_HEAD = f"{GIT} read-tree -mu HEAD subagent/fix; touch .git/refs/heads/main.lock"
+ALL_BUT_HEAD = f"{GIT} read-tree -mu HEAD subagent/fix"
 
 
 @pytest.fixture
@@ -88,9 +91,11 @@ async def cut_off(trees, trap, repo):
         await job.save({"README.md": "new\n", "new": "new\n", "folder": "1\n", "other": "2"})
         write_files(repo, {"untouched": "mine"})
         others = "true" if alone else f"touch {trap.dead}"
-        trap.set("merge -q", f"sleep 0.01; cd {repo}; {damage}; {others}; kill -9 $$")
+        trap.set(SWITCH, f"sleep 0.01; cd {repo}; {damage}; {others}; kill -9 $$")
         await refused("git", job.merge())
         trap.dead.unlink(missing_ok=True)
+        if damage == ALL_BUT_HEAD:
+            write_files(repo, {".git/refs/heads/main.lock": ""})
         return job
 
     return merge_until_killed
@@ -100,9 +105,18 @@ async def cut_off(trees, trap, repo):
 @pytest.mark.parametrize("by", ["start", "merge"])
 async def test_a_merge_whose_git_was_killed_is_finished(trees, repo, cut_off, damage, by):
     job = await cut_off(damage)
-    await (trees.recover() if by == "start" else job.merge())
+    if by == "start":
+        await trees.recover()
+        assert git(repo, "status", "-s") == "M untouched"
+    await job.merge()
     assert git(repo, "rev-parse", "main") == git(repo, "rev-parse", "subagent/fix")
     assert git(repo, "status", "-s") == "M untouched" and not list(repo.glob(".git/**/*.lock"))
+
+
+async def test_the_next_merge_takes_it_back_whoever_it_is_for(trees, repo, cut_off):
+    await cut_off(HALF_DONE)
+    await (await trees.finish({"new": "another's"}, "another")).merge()
+    assert git(repo, "status", "-s") == "M untouched" and (repo / "folder/x").exists()
 
 
 async def test_a_daemon_that_outlives_the_merges_git_takes_it_back_at_once(repo, cut_off):
@@ -126,7 +140,7 @@ async def test_a_merge_that_is_taken_back_leaves_sparse_files_out_and_submodules
     commit(repo, {"far/a": "1"})
     git(repo, "sparse-checkout", "set", "--skip-checks", "lib")
     job = await trees.finish({"far/a": "2", "lib/a": "2", "README.md": "2"})
-    trap.set("merge -q", f"touch {trap.dead}; kill -9 $$")
+    trap.set(SWITCH, f"touch {trap.dead}; kill -9 $$")
     await refused("git", job.merge())
     trap.dead.unlink()
     write_files(repo, {"README.md": "mine"})
@@ -135,10 +149,11 @@ async def test_a_merge_that_is_taken_back_leaves_sparse_files_out_and_submodules
     assert (lib / "a").read_text() == "1"
 
 
-async def test_a_lock_that_was_there_before_the_merge_is_left_alone(trees, repo):
+async def test_a_lock_that_was_there_before_the_merge_is_left_alone(trees, repo, monkeypatch):
     job = await trees.finish({"a": "1"})
     write_files(repo, {".git/index.lock": ""})
-    await refused("git", job.merge())
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 0)
+    await refused("conflict", job.merge())
     await trees.recover()
     assert (repo / ".git/index.lock").exists() and not (repo / "a").exists()
 

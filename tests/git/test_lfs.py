@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from subagentd.git.landing.journal import MergeJournal, Move
+from tests.git.trap import SWITCH
 from subagentd.git.status import SharedStatus, read_head
 from tests.git.support import commit, refused
 from tests.support.model import call, steps
@@ -82,13 +82,14 @@ async def test_a_missing_object_is_a_pointer_and_a_note_and_is_not_downloaded(tr
 
 
 @pytest.mark.slow
-async def test_a_merge_that_was_cut_off_in_an_lfs_file_is_finished(trees, repo):
+async def test_a_merge_that_was_cut_off_in_an_lfs_file_is_finished(trees, repo, root, trap):
     job = await trees.finish({"logo.png": PICTURE * 2})
-    head, tip = git(repo, "rev-parse", "main", job.record.branch).split()
-    journal = MergeJournal(trees.state / "worktrees/.merges" / job.plan.agent_id)
-    journal.begin(Move("main", head, tip, tip))
-    write_files(repo, {"logo.png": PICTURE[:100]})
-    await trees.recover()
+    tip = git(repo, "rev-parse", job.record.branch)
+    write_files(root, {"start": PICTURE[:100]})
+    trap.set(SWITCH, f"sleep 0.01; cp {root}/start {repo}/logo.png; kill -9 $$")
+    await refused("git", job.merge())
+    assert (repo / "logo.png").read_bytes() == PICTURE
+    await job.merge()
     assert (repo / "logo.png").read_bytes() == PICTURE * 2
     assert git(repo, "rev-parse", "main") == tip
 

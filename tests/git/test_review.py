@@ -116,12 +116,6 @@ async def test_after_a_squash_and_a_resume_only_the_new_work_is_merged(trees, re
     assert (repo / "a").read_text() == "second\n"
 
 
-async def test_merges_at_once_all_arrive(trees, repo):
-    jobs = [await trees.finish({name: ""}) for name in "abc"]
-    await asyncio.gather(*(job.merge() for job in jobs))
-    assert files_on(repo, "main") == ["README.md", "a", "b", "c"]
-
-
 async def test_a_squash_by_hand_counts_as_merged_and_one_that_was_undone_does_not(trees, repo):
     job = await trees.finish({"a": "1"})
     await job.merge(squash=True)

@@ -25,7 +25,7 @@ _NICENESS = 10
 # A person waits for these, or they hold a lock, so a busy machine must not starve them.
 _INTERACTIVE = ("merge", "merge-tree", "diff-tree", "update-ref")
 # These change the user's repository, so if the daemon dies, the next one lets them finish.
-_MUST_FINISH = ("merge", "update-ref", "unpack-objects", "switch")
+_MUST_FINISH = ("update-ref", "unpack-objects")
 
 _OVERRIDES = {
     "core.hooksPath": os.devnull,
@@ -76,6 +76,15 @@ class Filtering:
     """The paths for whose sake an agent's commits were not taken."""
 
 
+def failure(command: str, errors: str) -> GitError:
+    if found := _NOT_FETCHED.match(errors):
+        errors = found.expand(_FETCH_ADVICE)
+    said = _FILTER_COMMAND.sub("", errors).strip()[-2000:] or "it ended without a word"
+    error = GitError(f"git {command}: {valid_text(said)}")
+    error.__cause__ = shortage_named_in(errors)
+    return error
+
+
 def listed(paths: Iterable[str], limit: int = 10) -> str:
     names = sorted({valid_text(path) for path in paths})
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
@@ -86,9 +95,13 @@ def joined(items: Iterable[str], end: str = "\0") -> bytes:
     return os.fsencode("".join(item + end for item in items))
 
 
+def tool_environment(*, must_finish: bool = False) -> dict[str, str]:
+    return {"PATH": _daemon_path(), **processes.mark(must_finish=must_finish)}
+
+
 def run_tool(*command: str, check: bool = False) -> subprocess.CompletedProcess[bytes]:
     """For `find` and `rm`. In a process the work does not compete with the loop."""
-    env = {"PATH": _daemon_path(), **processes.mark()}
+    env = tool_environment()
     return subprocess.run(
         ["nice", "-n", str(_NICENESS), *command], env=env, capture_output=True, check=check
     )
@@ -192,10 +205,7 @@ class Git:
         if status == -signal.SIGKILL and not errors:
             errors = f"it was killed, or took over {TIMEOUT_SECONDS} s"
         if status not in allowed or _SKIPPED_PATH.search(errors):
-            if found := _NOT_FETCHED.match(errors):
-                errors = found.expand(_FETCH_ADVICE)
-            end = _FILTER_COMMAND.sub("", errors).strip()[-2000:]
-            raise GitError(f"git {args[0]}: {valid_text(end)}") from shortage_named_in(errors)
+            raise failure(args[0], errors)
         return status, os.fsdecode(out)
 
     @contextlib.contextmanager
@@ -247,18 +257,24 @@ class Git:
         tree, *files = out.split("\0")
         return tree, [path for path in files if path] if status else None
 
+    def command_line(self, *args: str, must_finish: bool) -> list[str]:
+        """With its whole environment."""
+        env = self._env | processes.mark(must_finish=must_finish)
+        env["GIT_CONFIG_COUNT"] = str(len(self._overrides))
+        for number, (key, value) in enumerate(self._overrides.items()):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        # GitPython can only add to the daemon's environment, which may hold GIT_DIR and keys.
+        command = ["env", "-i", f"PATH={_daemon_path()}", *(f"{k}={v}" for k, v in env.items())]
+        return [*command, "git", "-C", self.folder, *args]
+
     def _execute(self, args: tuple[str, ...], **options: Any) -> Any:
         try:
             import git
         except ImportError:
             raise GitError("git is not installed, or not on the daemon's PATH") from None
-        mark = processes.mark(must_finish=args[0] in _MUST_FINISH)
-        env = self._env | mark | {"GIT_CONFIG_COUNT": str(len(self._overrides))}
-        for number, (key, value) in enumerate(self._overrides.items()):
-            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        # GitPython can only add to the daemon's environment, which may hold GIT_DIR and keys.
-        command = ["env", "-i", f"PATH={_daemon_path()}", *(f"{k}={v}" for k, v in env.items())]
-        command += ["git", "-C", self.folder, *args]
+        must_finish = args[0] in _MUST_FINISH
+        command = self.command_line(*args, must_finish=must_finish)
+        mark = processes.mark(must_finish=must_finish)
         # In a group of its own, so that a signal to the daemon's does not stop it halfway.
         return git.Git("/").execute(command, env=mark, process_group=0, **options)
 

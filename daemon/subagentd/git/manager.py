@@ -411,14 +411,14 @@ class WorktreeManager:
         """
         store = self._store
 
-        def look_around() -> tuple[list[TreeState], list[TreePlan], list[TreeState]]:
+        def look_around() -> tuple[list[TreePlan], list[TreeState]]:
             processes.take_over(self._token_link)
             for layout in self._reuse_pool.leftovers():
                 self._reuse_pool.delete(layout)
-            merging = (file.name for file in store.merges.glob("[!.]*"))
+            moving.settle_all(store)
             strays = (each for each in store.agents_with_trees() if each not in unfinished)
             # Without its stored state we cannot tell where a tree's work belongs, so it stays.
-            return states_of(merging), store.noted_plans(), states_of(strays)
+            return store.noted_plans(), states_of(strays)
 
         def states_of(agent_ids: Iterator[str]) -> list[TreeState]:
             return [state for state in map(store.read, agent_ids) if state]
@@ -431,12 +431,7 @@ class WorktreeManager:
             return visits.was_touched()
 
         # Not in our pool, so that a daemon that never isolates starts no thread for it.
-        merging, plans, strays = await asyncio.to_thread(look_around)
-        for state in merging:
-            try:
-                await self._run(moving.finish, store, state)
-            except (GitError, OSError) as error:
-                log.warning("A merge in %s could not be finished: %s", state.plan.origin, error)
+        plans, strays = await asyncio.to_thread(look_around)
         for plan in plans:
             if plan.agent_id in unfinished or await is_stored(plan.agent_id):
                 await asyncio.to_thread(store.forget_plan, plan.agent_id)

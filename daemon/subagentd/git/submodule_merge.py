@@ -1,15 +1,9 @@
-"""Merging commits that both moved a submodule, and moving the user's submodules along."""
+"""Merging commits that both moved a submodule."""
 
-import contextlib
 import os
-from collections.abc import Iterator
-from typing import NamedTuple
 
 from subagentd.git import submodules
-from subagentd.git.command import Git, GitError, listed
-from subagentd.git.filters import usage
-from subagentd.git.refusal import refusal
-from subagentd.git.submodule_checkout import checkout_at, registered
+from subagentd.git.command import Git
 from subagentd.git.submodules import Submodule
 from subagentd.git.tree_state import TreeState
 from subagentd.util.unicode import valid_text
@@ -46,72 +40,6 @@ def combined(module: Submodule, ours: str, theirs: str) -> tuple[str | None, lis
     if conflicts is not None:
         return None, conflicts
     return git.repeatable_commit(tree, [ours, theirs], f"Merge commit '{theirs[:12]}'"), []
-
-
-class _Move(NamedTuple):
-    path: str
-    checkout: Git
-    old: str
-    new: str
-
-
-def _moves(git: Git, state: TreeState, old: str, new: str, above: str = "") -> Iterator[_Move]:
-    """Of the submodules that the user has checked out, outer ones first."""
-    changes = submodules.moved_links(git, old, new) if state.plan.has_submodules else []
-    names = registered(git, old) if changes else {}
-    for path, before, after in changes:
-        if path in names and (checkout := checkout_at(f"{git.folder}/{path}", state.plan)):
-            yield _Move(above + path, checkout, before, after)
-            if checkout.commit_at(before) and checkout.commit_at(after):
-                yield from _moves(checkout, state, before, after, f"{above}{path}/")
-
-
-@contextlib.contextmanager
-def moving_along(git: Git, state: TreeState, old: str, new: str) -> Iterator[None]:
-    """Around moving a checkout from `old` to `new`. If either fails, the submodules go back."""
-    moves = [m for m in _moves(git, state, old, new) if m.checkout.commit_at("HEAD") != m.new]
-    for move in moves:
-        _refuse_if_in_use(move)
-    with contextlib.ExitStack() as undo:
-        for path, checkout, before, after in moves:
-            branch = checkout("branch", "--show-current")
-            try:
-                _switch(checkout, "--detach", after)
-            except GitError as error:
-                raise refusal(
-                    f"The submodule {path} cannot be moved ({error})", "", [path]
-                ) from None
-            undo.callback(_switch, checkout, *([branch] if branch else ["--detach", before]))
-        yield
-        undo.pop_all()
-
-
-def move_back(git: Git, state: TreeState, old: str, new: str) -> None:
-    """After a crash between moving the submodules and moving the checkout itself."""
-    if state.plan.has_submodules and git.commit_at("HEAD") == old:
-        for move in _moves(git, state, old, new):
-            if move.checkout.commit_at("HEAD") == move.new:
-                _switch(move.checkout, "--detach", move.old)
-
-
-def _switch(checkout: Git, *target: str) -> None:
-    checkout("switch", "-q", "--no-overwrite-ignore", "--no-guess", *target)
-
-
-def _refuse_if_in_use(move: _Move) -> None:
-    path, checkout, old, new = move
-    if checkout.commit_at("HEAD") != old:
-        problem = f"The submodule {path} is not at the commit that your HEAD records"
-        raise refusal(problem, "Commit that, or run `git submodule update`.", [path])
-    if not checkout.commit_at(new):
-        raise refusal(f"The submodule {path} lacks the commit {new[:12]}", "", [path])
-    changing = checkout.items("diff-tree", "-r", "-z", "--name-only", old, new)
-    usage.try_checkout(checkout, new, changing)
-    form = ("--porcelain", "-z", "-uall", "--no-renames", "--ignore-submodules")
-    if edited := {entry[3:] for entry in checkout.items("status", *form)}.intersection(changing):
-        files = sorted(f"{path}/{name}" for name in edited)
-        advice = "Commit, stash or move them, and merge again."
-        raise refusal(f"You have uncommitted changes in {listed(files)}", advice, files)
 
 
 def notes(git: Git, state: TreeState, old: str, new: str) -> list[str]:

@@ -129,7 +129,6 @@ class TreeStore:
     def forget(self, state: TreeState) -> None:
         self._file(state.plan.agent_id).unlink(missing_ok=True)
         self.forget_plan(state.plan.agent_id)
-        (self.merges / state.plan.agent_id).unlink(missing_ok=True)
         for branch in state.branches:
             self._claim(state.plan, branch).unlink(missing_ok=True)
 

@@ -14,7 +14,6 @@ from subagentd.agents.registry import AgentRegistry
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.events.bus import EventBus
 from subagentd.git.landing import moving, proposals
-from subagentd.git.landing import target as targets
 from subagentd.git.landing.proposals import Proposal, Wish
 from subagentd.git.landing.target import Target
 from subagentd.git.refusal import Mendable
@@ -67,7 +66,9 @@ class Round:
             self.verdicts += [(candidate, error) for candidate in batch]
 
     async def _tip(self, candidate: Candidate) -> str:
-        return await candidate.with_tree(lambda tree: targets.tip(self._target, tree.plan))
+        return await candidate.with_tree(
+            lambda tree: moving.settled_tip(tree.store, self._target, tree.plan)
+        )
 
     async def _build(self, batch: Sequence[Candidate], head: str) -> list[_Step]:
         steps, onto = [], head
