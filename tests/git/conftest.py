@@ -131,5 +131,3 @@ def trap(root, monkeypatch):
     trap = Trap(root)
     monkeypatch.setenv("PATH", trap.path)
     return trap
-
-

@@ -1,5 +1,4 @@
 import asyncio
-import contextlib
 import os
 import shutil
 import signal
@@ -51,16 +50,15 @@ async def test_a_merge_is_allowed_to_finish(rpc, daemon, trapped, trap, repo):
 
 async def test_a_move_needs_no_daemon_to_finish(daemon, trapped, trap, repo):
     agent = (await trapped.run(WRITE, isolation="worktree"))["id"]
-    trap.set(SWITCH, f"{trap.tell}; kill -STOP $$")
+    trap.set(SWITCH, trap.pause)
     merging = asyncio.create_task(trapped.call("agents.merge", id=agent))
     switch = await trap.sprung()
     movers = psutil.Process(daemon.process.pid).children(recursive=True)
     movers = [each for each in movers if "update-ref" in each.cmdline()] + [switch]
     assert os.getpgid(daemon.process.pid) not in {os.getpgid(each.pid) for each in movers}
     await daemon.stop(signal.SIGKILL)
+    await trap.release()
     while not all(map(is_gone, movers)):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            switch.resume()
         await asyncio.sleep(0.01)  # they are not our children
     await asyncio.gather(merging, return_exceptions=True)
     assert files_on(repo, "main") == ["README.md", "a"] and git(repo, "status", "-s") == ""

@@ -5,9 +5,10 @@ import socket
 
 import pytest
 
-from tests.git.trap import SWITCH
-from subagentd.git.status import SharedStatus, read_head
+from subagentd.git.head import read_head
+from subagentd.git.status import SharedStatus
 from tests.git.support import commit, refused
+from tests.git.trap import SWITCH
 from tests.support.model import call, steps
 from tests.support.needs import require
 from tests.support.repo import git, write_files

@@ -21,10 +21,12 @@ class Trap:
         write_files(root, {"bin/git": f'#!/bin/sh\nexec {GIT} "$@"'})
         (root / "bin/git").chmod(0o755)
         os.mkfifo(root / "sprung")
+        os.mkfifo(root / "released")
         self.path = f"{root}/bin:{os.environ['PATH']}"
         self.dead = root / "dead"
         """While it exists no git runs, as if the daemon had died too."""
         self.tell = f"echo $$ > {root}/sprung"
+        self.pause = f"{self.tell}; cat {root}/released"
 
     def set(self, words, script):
         once = f"mkdir {self._root}/once 2> /dev/null"
@@ -35,4 +37,5 @@ class Trap:
     async def sprung(self):
         return psutil.Process(int(await asyncio.to_thread((self._root / "sprung").read_text)))
 
-
+    async def release(self):
+        await asyncio.to_thread((self._root / "released").write_text, "")

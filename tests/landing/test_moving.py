@@ -1,10 +1,7 @@
 """The target and its checkout move together, or not at all."""
 
 import asyncio
-import contextlib
 import os
-import signal
-from pathlib import Path
 from subprocess import PIPE
 
 import psutil
@@ -104,14 +101,16 @@ async def test_a_batch_moves_each_agents_submodule_or_none(trap, rpc, repo):
     assert status(repo) == "" and "submodule x is now" in results["x"]["merged"]["notes"][0]
 
 
-async def test_files_are_taken_back_if_the_git_that_holds_the_ref_is_killed(trap, rpc, daemon, repo, root):
+async def test_files_are_taken_back_if_the_git_that_holds_the_ref_is_killed(
+    trap, rpc, daemon, repo, root
+):
     await work(rpc, "a", {"README.md": "new", "a": ""})
-    trap.set(SWITCH, f"{trap.tell}; cat {root}/sprung")
+    trap.set(SWITCH, trap.pause)
     merging = asyncio.create_task(rpc.refused("agents.merge", id="a"))
     await trap.sprung()
     children = psutil.Process(daemon.process.pid).children()
     next(each for each in children if "update-ref" in each.cmdline()).kill()
-    await asyncio.to_thread((root / "sprung").write_text, "")
+    await trap.release()
     assert (await merging).kind == "git" and status(repo) == ""
     assert (repo / "README.md").read_text() == "hello\n"
     await rpc.call("agents.merge", id="a")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from subagentd.git import sparse
 from subagentd.git.command import Git, GitError, joined
-from subagentd.git.filters.reading import blobs, index_of, write_out
+from subagentd.git.filters.reading import blobs, files_in, index_of
 from subagentd.git.landing import changes, locks
 from subagentd.git.landing.changes import ABSENT, GITLINK, Change, Switch
 from subagentd.git.landing.transaction import refresh_index
@@ -59,7 +59,7 @@ def _delete_written(switch: Switch, changing: Mapping[str, Change], began: int) 
             file.unlink()
             recent.remove(path)
 
-    # Most are as their blobs, which takes no room on the disk to find out, and makes some.
+    # The disk may be full, so all is compared in memory. Only converted files need a git each.
     paths_of = defaultdict(list)
     for path in recent:
         if changing[path].new_mode not in (ABSENT, GITLINK):
@@ -69,11 +69,11 @@ def _delete_written(switch: Switch, changing: Mapping[str, Change], began: int) 
             delete_if_start_of(whole, path)
     if recent:
         with index_of(git, switch.new) as staging:
-            present = recent.intersection(staging.items("ls-files", "-z"))
-            folder = write_out(staging, present)
-            for path in present:
-                if changing[path].new_mode != GITLINK:
-                    delete_if_start_of(_content(folder / path), path)
+            for path in recent.intersection(files_in(staging)):
+                size = Path(git.folder, path).lstat().st_size
+                delete_if_start_of(
+                    staging.first_bytes(size, "cat-file", "--filters", f":0:{path}"), path
+                )
 
 
 def _put_back(git: Git, paths: list[str]) -> None:
@@ -91,9 +91,13 @@ def _put_back(git: Git, paths: list[str]) -> None:
 
 
 def _restore_index(switch: Switch, changing: Mapping[str, Change], hidden: set[str]) -> None:
+    """Entries that are as before are made anew too, for a file may come back with another size."""
     git = switch.git
-    query = ("diff-index", "--cached", "-z", "--name-only", "--ignore-submodules=none", switch.new)
-    if moved := changing.keys() - git.items(*query):
+    query = ("diff-index", "--cached", "-z", "--name-only", "--ignore-submodules=none")
+    staged_by_person = set(git.items(*query, switch.old)).intersection(
+        git.items(*query, switch.new)
+    )
+    if moved := changing.keys() - staged_by_person:
         entries = (f"{changing[path].old_mode} {changing[path].old}\t{path}" for path in moved)
         git("update-index", "-z", "--index-info", stdin=joined(entries))
     if kept := [path for path in hidden & changing.keys() if changing[path].old_mode != ABSENT]:
