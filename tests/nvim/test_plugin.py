@@ -209,7 +209,8 @@ async def test_work_is_commented_on_merged_undone_and_discarded(rpc, editor, rep
 
     await rpc.call("settings.set", key="check", value="[ -s README.md ] || ! echo emptied")
     await editor.command("normal gm")
-    assert (await editor.sees("stayed out", "told")).endswith("emptied")
+    await editor.sees("stayed out", "told")
+    assert await editor.lua("return vim.fn.getqflist()[2].text") == "emptied"
     await editor.sees("── completed · unmerged")
     await rpc.call("settings.set", key="check", value="true")
     await editor.command("normal gm")

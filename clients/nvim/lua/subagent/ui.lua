@@ -1,9 +1,17 @@
 -- Notices and read-only windows.
 
+local text = require("subagent.text")
+
 local M = { PREFIX = "subagent: " }
 
 function M.notify(message, level)
   vim.notify(M.PREFIX .. message, vim.log.levels[level or "INFO"])
+end
+
+-- A notice that overflows the command line would hold the editor at a hit-enter prompt.
+function M.fit_to_width(form, detail)
+  local room = vim.v.echospace - vim.fn.strdisplaywidth(M.PREFIX .. form)
+  return form:format(text.line(detail, math.max(room, 10)))
 end
 
 --- Changes a buffer that the user cannot. A cursor on its last line stays on the last line.

@@ -36,6 +36,7 @@ local function confirm(question, verb)
       done(choice == verb or nil)
     end)
   end)
+  vim.cmd.redraw() -- else the next message would prompt
 end
 
 local function message(request, prompt)
@@ -193,11 +194,12 @@ function M.merge(request)
   local merged, why = result.merged, result.stayedOut
   if merged then
     vim.cmd.checktime()
-    local said = ("“%s” is on %s as %s."):format(title, text.line(merged.into), merged.commit:sub(1, 12))
-    return ui.notify(text.line(said .. " " .. table.concat(merged.notes or {}, " "), 1000))
+    local said = ("“%s” is on %s. %s"):format(title, merged.into, table.concat(merged.notes or {}, " "))
+    return ui.notify(ui.fit_to_width("%s", said))
   end
-  local last = text.line((why.output or ""):match("([^\n]*)%s*$"))
-  ui.notify(vim.trim(("“%s” stayed out: %s %s"):format(title, text.line(why.message, 1000), last)), "WARN")
+  local lines = text.lines(why.message .. "\n" .. (why.output or ""))
+  vim.fn.setqflist({}, " ", { title = title, lines = lines, efm = "%m" })
+  ui.notify(ui.fit_to_width("“%s” stayed out. :copen says why.", title), "WARN")
 end
 
 function M.undo(request)

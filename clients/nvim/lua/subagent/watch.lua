@@ -53,22 +53,16 @@ local function refresh_soon()
   end
 end
 
--- A notice that overflows the command line would hold the editor at a hit-enter prompt.
-local function fit_to_width(form, detail)
-  local room = vim.v.echospace - vim.fn.strdisplaywidth(ui.PREFIX .. form)
-  return form:format(text.line(detail, math.max(room, 10)))
-end
-
 local function notification_for(record)
   local title, id = text.title(record), record.id:sub(1, 6)
   if record.reason == "approval" then
-    return fit_to_width("“%s” needs approval: :Subagent approve " .. id, title), "WARN"
+    return ui.fit_to_width("“%s” needs approval: :Subagent approve " .. id, title), "WARN"
   elseif record.question then
-    return fit_to_width("“%s” :Subagent steer ++agent=" .. id, record.question.text), "WARN"
+    return ui.fit_to_width("“%s” :Subagent steer ++agent=" .. id, record.question.text), "WARN"
   elseif record.status == "completed" then
-    return fit_to_width("“%s” completed.", title), "INFO"
+    return ui.fit_to_width("“%s” completed.", title), "INFO"
   elseif not vim.tbl_contains(M.ACTIVE, record.status) then
-    return fit_to_width("“%s” ended: " .. text.status(record), title), "WARN"
+    return ui.fit_to_width("“%s” ended: " .. text.status(record), title), "WARN"
   end
 end
 
