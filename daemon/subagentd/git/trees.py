@@ -63,7 +63,7 @@ class Tree:
         self.visits = Visits(self.layout)
         if not os.path.isdir(plan.git_dir):
             raise RepositoryGone(plan, plan.git_dir, known.branch)
-        self.git = drivers.for_tree(Git.of_repository(plan.git_dir, plan.env), plan)
+        self._git: Git | None = None
         self.state = store.read(plan.agent_id) or TreeState(
             plan=plan,
             start=branches.tip_of(self.git, known.branch) or plan.base,
@@ -72,6 +72,14 @@ class Tree:
             branch=known.branch,
             branches=[known.branch] if known.branch else [],
         )
+
+    @property
+    def git(self) -> Git:
+        """Blocks at first: it takes a process to read the config, which many steps never need."""
+        if not self._git:
+            plan = self.plan
+            self._git = drivers.for_tree(Git.of_repository(plan.git_dir, plan.env), plan)
+        return self._git
 
     @property
     def holds_work(self) -> bool:

@@ -33,7 +33,7 @@ from app.part{number} import total_by_key
 
 class Totals(unittest.TestCase):
     def test_agrees_with_a_counter(self):
-        rows, wanted = [(n % 97, n) for n in range(6000)], Counter()
+        rows, wanted = [(n % 97, n) for n in range(12_000)], Counter()
         for key, value in rows:
             wanted[key] += value
         self.assertEqual(total_by_key(rows), wanted)
