@@ -112,6 +112,7 @@ class MergeOptions(TypedDict, total=False):
     force: bool
     push: bool
     pr: bool
+    no_verify: bool
     approve_all: bool
 
 

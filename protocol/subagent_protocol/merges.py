@@ -16,7 +16,7 @@ class MergeOptions(Params, kw_only=True):
 
     `check` replaces the agents' own checks and the project's. `force` takes the work of a run that
     did not succeed, and conflict markers. `approveAll` lets checks and hooks run where the sandbox
-    does not work.
+    does not work. `noVerify` skips the git hooks.
     """
 
     into: Label | None = None
@@ -27,6 +27,7 @@ class MergeOptions(Params, kw_only=True):
     force: bool = False
     push: bool = False
     pr: bool = False
+    no_verify: bool = False
     approve_all: bool = False
     env: Environment | None = None
 

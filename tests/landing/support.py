@@ -30,3 +30,16 @@ def kinds(results):
         name: result["merged"]["how"] if "merged" in result else result["stayedOut"]["kind"]
         for name, result in results.items()
     }
+
+
+def program(path, script):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{script}\n")
+    path.chmod(0o755)
+    return path
+
+
+async def reporting(rpc, name, files, report, *later):
+    """As `work`, with a report. `later` is the script of its next runs."""
+    prompt = steps(*writes(files), {"text": report}, *later)
+    return await rpc.run(prompt, isolation="worktree", name=name, description=name)

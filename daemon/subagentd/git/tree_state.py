@@ -43,6 +43,8 @@ class TreeState(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The file system's time when the setup had ended, in nanoseconds."""
     merged: tuple[str, str] | None = None
     """The agent's commit that was last merged, and the user's commit that took it in."""
+    proposed: list[str] = []
+    """The commits that we may have left on the branch of its pull request."""
     submodules: dict[bytes, "TreeState"] = {}
     """By path, all that were ever checked out. Those of the present tree are `ready`."""
     empty_submodules: list[bytes] = []

@@ -14,11 +14,13 @@ MAX_FIXES = 2
 _LISTED_FILES = 100
 
 
-async def prepare(candidate: Candidate, target: Target, fault: Mendable) -> Resume:
-    """Puts the agent's branch on top of the target. Raises RpcError."""
+async def prepare(
+    candidate: Candidate, target: Target, fault: Mendable, base: str | None
+) -> Resume:
+    """Puts the agent's branch on top of `base`, or else of the target. Raises RpcError."""
 
     def put_on_top(tree: Tree) -> list[str]:
-        onto = targets.tip(target, tree.plan)
+        onto = base or targets.tip(target, tree.plan)
         return proposals.put_on_top(tree.checkout(), tree.store, tree.state, onto)
 
     conflicts = await candidate.with_tree(put_on_top)

@@ -4,15 +4,18 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
-from subagent_protocol.errors import RpcError
+from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.merges import Merged, MergeOptions
 from subagent_protocol.wire import Wire
+from subagentd.git.command import GitError
 from subagentd.git.landing.target import Target
 from subagentd.git.manager import WorktreeManager
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.trees import Tree
 from subagentd.landing.review import tree_of
 from subagentd.run.state import RunState
+from subagentd.util.unicode import valid_text
+from subagentd.util.uninterrupted import uninterrupted
 
 T = TypeVar("T")
 Verdict = Merged | RpcError
@@ -63,3 +66,10 @@ class Candidate(NamedTuple):
         """In a thread. Raises RpcError."""
         plan, worktree = tree_of(self.state.record, self.state.spec)
         return await self.worktrees.with_tree(plan, worktree, "Could not merge", work)
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """For git's work that is not on the agent's tree or branches. Raises RpcError."""
+        try:
+            return await uninterrupted(asyncio.to_thread(work))
+        except (GitError, OSError) as error:
+            raise RpcError(ErrorKind.git, valid_text(f"Could not merge: {error}")) from error

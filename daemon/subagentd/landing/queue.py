@@ -24,6 +24,7 @@ from subagentd.git.refusal import Mendable
 from subagentd.landing import fixing
 from subagentd.landing.committing import message_for
 from subagentd.landing.orders import Candidate, Entry, Order, Verdict
+from subagentd.landing.publishing import Publisher
 from subagentd.landing.review import tree_of
 from subagentd.landing.round import MergeServices, Round
 from subagentd.run.agent import Agent
@@ -166,7 +167,7 @@ class MergeQueue:
             order.target = order.target or await Candidate(entry, state, self._worktrees).with_tree(
                 lambda tree: targets.resolve(tree.checkout(), plan, plan.branch)
             )
-            order.message = order.options.message or order.message or message_for(record)
+            order.message = order.options.message or order.message or message_for(state)
             if not entry.verdict.done():
                 self._store.save(order.agent, order)
         return order.target
@@ -226,8 +227,10 @@ class MergeQueue:
 
     async def _resume(self, candidate: Candidate, target: Target, fault: Mendable) -> None:
         entry, order = candidate.entry, candidate.entry.order
+        publisher = Publisher(self._services.trials, target)
+        base = await publisher.base(candidate) if order.options.pr else None
         async with self._registry.at_rest(AgentRef(id=order.agent)):
-            request = await fixing.prepare(candidate, target, fault)
+            request = await fixing.prepare(candidate, target, fault, base)
         entry.is_fixing = True
         try:
             await self._agents.resume_within_budget(request)

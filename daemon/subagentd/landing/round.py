@@ -18,10 +18,10 @@ from subagentd.git.landing.proposals import Proposal, Wish
 from subagentd.git.landing.target import Target
 from subagentd.git.refusal import Mendable
 from subagentd.git.trees import Tree
-from subagentd.landing import publishing
 from subagentd.landing.checks import Failure, MergeCheck, Verdicts, check_for
 from subagentd.landing.committing import Committer
 from subagentd.landing.orders import Candidate, Verdict
+from subagentd.landing.publishing import Publisher
 from subagentd.landing.trials import Trials
 from subagentd.store.events import Scope
 
@@ -39,6 +39,7 @@ class _Step(NamedTuple):
     candidate: Candidate
     proposal: Proposal
     check: MergeCheck | None
+    notes: list[str]
 
 
 class Round:
@@ -49,6 +50,7 @@ class Round:
         self._target = target
         self._services = services
         self._checks = Verdicts(services.trials)
+        self._publisher = Publisher(services.trials, target)
 
     async def run(self, batch: Sequence[Candidate]) -> None:
         """A pull request must be a batch of its own."""
@@ -66,13 +68,17 @@ class Round:
             self.verdicts += [(candidate, error) for candidate in batch]
 
     async def _tip(self, candidate: Candidate) -> str:
+        if candidate.options.pr:
+            return await self._publisher.base(candidate)
         return await candidate.with_tree(
             lambda tree: moving.settled_tip(tree.store, self._target, tree.plan)
         )
 
     async def _build(self, batch: Sequence[Candidate], head: str) -> list[_Step]:
         steps, onto = [], head
-        async with contextlib.aclosing(Committer(self._services.trials)) as committer:
+        async with contextlib.aclosing(
+            Committer(self._services.trials, self._target, head)
+        ) as committer:
             for candidate in batch:
                 try:
                     step = await self._step(candidate, onto, committer)
@@ -102,11 +108,12 @@ class Round:
 
         check = check_for(candidate, self._services.settings)
         proposal = await candidate.with_tree(propose)
+        await self._publisher.require_possible(candidate, proposal)
         if proposal.commit != onto:
             proposal = await committer.commit(candidate, proposal)
         if not candidate.entry.verdict.done():  # else it may have been removed
             await candidate.with_tree(note)
-        return _Step(candidate, proposal, check)
+        return _Step(candidate, proposal, check, committer.notes[candidate.state.record.id])
 
     async def _longest_green(self, steps: list[_Step]) -> tuple[int, Failure | None]:
         """How many pass together, and how they fail with one more."""
@@ -158,16 +165,15 @@ class Round:
         target, last = self._target, steps[-1]
         checks = list(dict.fromkeys(step.check.command for step in steps if step.check))
         if last.candidate.options.pr:
-            opened = await publishing.open_pull_request(
-                last.candidate, target, last.proposal, checks
-            )
+            opened = await self._publisher.open_pull_request(last.candidate, last.proposal, checks)
+            opened.notes += last.notes if checks else [*last.notes, NOTHING_CHECKED]
             self.verdicts.append((last.candidate, opened))
             return True
         if (notes := await self._move(steps, head)) is None:
             return False
-        pushed, problems = await self._push(steps)
-        for candidate, proposal, _ in steps:
-            merged = Merged(target.name, proposal.commit, proposal.how, list(notes), checks)
+        pushed, problems = await self._push(steps, head)
+        for candidate, proposal, _, own_notes in steps:
+            merged = Merged(target.name, proposal.commit, proposal.how, own_notes + notes, checks)
             if not checks and proposal.how != "alreadyMerged":
                 merged.notes.append(NOTHING_CHECKED)
             if candidate.options.push:
@@ -190,14 +196,15 @@ class Round:
                 lambda tree: moving.move(tree.store, self._target, states, head, commit)
             )
 
-    async def _push(self, steps: list[_Step]) -> tuple[bool, list[str]]:
+    async def _push(self, steps: list[_Step], head: str) -> tuple[bool, list[str]]:
         """The merge stands, whatever comes of this."""
         if not (step := next((s for s in reversed(steps) if s.candidate.options.push), None)):
             return False, []
         try:
-            await publishing.push(step.candidate, self._target, steps[-1].proposal.commit)
+            await self._publisher.push(step.candidate, head, steps[-1].proposal.commit)
         except RpcError as error:
-            return False, [error.message]
+            output = error.details.get("output", "")
+            return False, [f"It was merged, but not pushed. {error.message}\n{output}".strip()]
         return True, []
 
     def _announce(self, first: Candidate, batch: list[Candidate], command: str) -> None:

@@ -1,7 +1,7 @@
 """Running the person's commands on a commit, in a ready tree that is then thrown away."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -56,10 +56,14 @@ class Trials:
             await self._services.workspaces.discard(scratch_name(plan))
 
     @contextlib.asynccontextmanager
-    async def workspace(self, like: Candidate, tree: TreePlan) -> AsyncIterator[LocalWorkspace]:
+    async def workspace(
+        self, like: Candidate, tree: TreePlan, readable: Sequence[str] = ()
+    ) -> AsyncIterator[LocalWorkspace]:
         """At the tree's root, confined as that agent would be today."""
         async with contextlib.AsyncExitStack() as stack:
-            yield await self._open(like, tree, stack, self._access(like))
+            access = self._access(like)
+            access = replace(access, readable=(*access.readable, *readable))
+            yield await self._open(like, tree, stack, access)
 
     def _access(self, like: Candidate) -> Access:
         spec, settings = like.state.spec, self._settings.current(like.state.record.project)

@@ -213,7 +213,7 @@ class Agent:
         else:
             await self._end_children()  # they may share its tree
         if self.record.started_at:
-            await self._workspace.close_and_save()
+            await self._workspace.close_and_save(self.transcript.last_text)
         if state.progress.outcome:
             self._finish()
 

@@ -58,6 +58,8 @@ class Progress(Wire, kw_only=True):
     """The git tree on its branch, when the record's `landing` was last worked out."""
     refs_stamp: str | None = None
     """That of the repository's refs then."""
+    messages: tuple[str, ...] = field(default=(), name="commitMessages")
+    """Of the runs whose work has not landed: the first one's commit message, and later subjects."""
 
     order: int = 0
     """Its place in the queue."""
@@ -106,4 +108,5 @@ class Progress(Wire, kw_only=True):
             seen_files=dict(self.seen_files),
             saved_content=self.saved_content,
             refs_stamp=self.refs_stamp,
+            messages=self.messages,
         )

@@ -96,7 +96,9 @@ def _tree(spec: AgentSpec) -> str:
     if spec.tree:
         return (
             "This is your own copy of the repository. When you end, your changes are saved on a "
-            "branch for you, committed or not; ignored files may not be."
+            "branch for you, committed or not; ignored files may not be. Your final answer becomes "
+            "the commit message: make its first line a plain summary of the change, in the "
+            "imperative and under 70 characters."
         )
     if spec.ancestor_tree:
         return "You share your parent's copy of the repository. Changes are saved with its work."

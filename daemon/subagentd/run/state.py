@@ -27,6 +27,7 @@ from subagent_protocol.wire import Wire, now
 from subagentd.events.bus import EventBus
 from subagentd.git.standing import Standing
 from subagentd.git.tree_plan import TreePlan
+from subagentd.run.commit_message import subject_of
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.phases import Event, Phase, next_phase
 from subagentd.run.progress import MAX_SEEN_FILES, OpenCommand, Progress, RunnerSession, SeenFile
@@ -337,16 +338,28 @@ class RunState:
         if announce:
             self._updated()
 
+    def add_commit_message(self, message: str) -> None:
+        earlier = self.progress.messages
+        self.progress.messages = (*earlier, subject_of(message) if earlier else message)
+        self._save()
+
     def set_landing(self, landing: Landing | None) -> None:
         self.record.landing, self.progress.refs_stamp = landing, None
         if not (landing and landing.is_open):
             self._store.overlaps.clear(self.record.id)
+        self._forget_landed_messages()
         self._updated()
+
+    def _forget_landed_messages(self) -> None:
+        landing = self.record.landing
+        if landing and landing.state in ("merged", "pushed") and not landing.url:
+            self.progress.messages = ()
 
     def set_saved_work(self, landing: Landing | None, found: Standing, stamp: str) -> None:
         assert self.spec.tree
         is_news, self.record.landing = landing != self.record.landing, landing
         self.progress.saved_content, self.progress.refs_stamp = found.content, stamp
+        self._forget_landed_messages()
         files = found.files if landing and landing.is_open else []
         self._store.overlaps.set_files(self.record, self.spec.tree.git_dir, files)
         self._save()

@@ -16,6 +16,7 @@ from subagentd.git.given_files import given_notice
 from subagentd.git.manager import WorktreeManager
 from subagentd.policy.access import Access, Approver, Denied
 from subagentd.providers.addresses import proxy_for, proxy_variables
+from subagentd.run import commit_message
 from subagentd.run.checkpoints import RunCheckpoints
 from subagentd.run.file_memory import RunFileMemory
 from subagentd.run.outcome import CannotGoOn, Outcome
@@ -113,7 +114,7 @@ class RunWorkspace:
             self.notices.append(notice)
         return await self._open(spec.env, spec.access, self._checkpoints)
 
-    async def close_and_save(self) -> None:
+    async def close_and_save(self, last_text: str | None) -> None:
         """Never raises. The processes end first, so that nothing writes after the save.
 
         A run that is only suspended keeps its tree as it is, for the next daemon.
@@ -121,9 +122,13 @@ class RunWorkspace:
         await self._close()
         await self._checkpoints.close()
         record, tree = self._state.record, self._state.spec.tree
-        if tree and record.worktree and self._state.progress.outcome:
-            note = self._state.note
-            saved = await self._worktrees.save(tree, record.worktree, record.description, note)
+        if tree and record.worktree and (outcome := self._state.progress.outcome):
+            note, before = self._state.note, record.worktree
+            reported = commit_message.of_run(outcome.status, last_text, record.output)
+            message = reported or commit_message.from_description(record.description)
+            saved = await self._worktrees.save(tree, before, message, note)
+            if reported and saved.branch and saved.diffstat != before.diffstat:
+                self._state.add_commit_message(reported)
             self._state.set_worktree(saved, announce=False)
             await update_landing(self._state, self._worktrees, is_new=record.run == 1)
             if saved.branch and (parent := self._state.spec.ancestor_tree):

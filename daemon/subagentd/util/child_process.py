@@ -33,12 +33,25 @@ async def ask_module(
 
 
 async def output_of(
-    argv: Sequence[str], env: Mapping[str, str], *, given: bytes = b"", seconds: float, limit: int
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    given: bytes = b"",
+    seconds: float,
+    limit: int,
+    cwd: str | None = None,
+    errors: int = DEVNULL,
 ) -> bytes:
     try:
         process = await outwait_shortage(
             lambda: asyncio.create_subprocess_exec(
-                *argv, env=env, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, start_new_session=True
+                *argv,
+                env=env,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=errors,
+                cwd=cwd,
+                start_new_session=True,
             )
         )
     except (OSError, ValueError) as error:

@@ -32,6 +32,7 @@ from subagent_protocol.wire import Params
 @click.option("-f", "--force", is_flag=True, help="Also take a failed run, or conflict markers.")
 @click.option("-m", "--message", help="The commit message, in place of the agent's report.")
 @click.option("--squash", is_flag=True, help="Make one ordinary commit of each agent's work.")
+@click.option("--no-verify", is_flag=True, help="Skip your git hooks.")
 @click.option("--push", is_flag=True, help="Push the result.")
 @click.option("--pr", is_flag=True, help="Push the work, and open a pull request with gh.")
 @click.option(
