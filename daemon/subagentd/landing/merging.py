@@ -19,6 +19,7 @@ from subagent_protocol.records import AgentRecord
 from subagentd.admission.groups import Groups
 from subagentd.agents.registry import AgentRegistry
 from subagentd.git.landing import target as targets
+from subagentd.git.landing.target import Target
 from subagentd.git.manager import WorktreeManager
 from subagentd.landing.attempts import rivals_among
 from subagentd.landing.orders import Entry, Order, Verdict
@@ -93,11 +94,13 @@ class Merging:
         options = _stored_options(request)
         rivals = rivals_among(records, force=options.force)
         known, added = set(self._queue.entries.values()), list[Entry | RpcError]()
+        checked_out: dict[str, Target] = {}
         try:
             for record in records:
                 try:
                     added.append(
-                        rivals.get(record.id) or await self._add(record, options, request.env)
+                        rivals.get(record.id)
+                        or await self._add(record, options, request.env, checked_out)
                     )
                 except RpcError as error:
                     added.append(error)
@@ -111,19 +114,26 @@ class Merging:
         return verdicts
 
     async def _add(
-        self, record: AgentRecord, options: MergeOptions, env: dict[str, str] | None
+        self,
+        record: AgentRecord,
+        options: MergeOptions,
+        env: dict[str, str] | None,
+        checked_out: dict[str, Target],
     ) -> Entry:
+        """`checked_out` has what this request has found so far, by checkout."""
         if entry := self._same_order(record, options):
             return entry
         async with self._registry.at_rest(params.AgentRef(id=record.id)) as state:
             plan, worktree = tree_of(state.record, state.spec)
             require_success(state.record, force=options.force)
-            target = await self._worktrees.with_tree(
+            target = checked_out.get(plan.origin) or await self._worktrees.with_tree(
                 plan,
                 worktree,
                 "Could not merge",
                 lambda tree: targets.resolve(tree.checkout(), plan, options.into),
             )
+            if not options.into:
+                checked_out[plan.origin] = target
             order = Order(record.id, options, target)
             return self._same_order(record, options) or self._queue.add(state, order, env)
 
