@@ -14,13 +14,16 @@ Number = Annotated[int, Meta(ge=1, le=10**9)]
 class AddComment(AgentRef, kw_only=True):
     """Give `path` and `line`, or neither. Lines count from 1 in the agent's version of the file.
 
-    `path` is as in `agents.diff`, or absolute in the checkout or the worktree.
+    `path` is as in `agents.diff`, or absolute in the checkout or the worktree. A diff's
+    numbers shift when the target changes the file, so with `lineText` the nearest line that reads
+    so is meant.
     """
 
     text: Annotated[str, Meta(pattern=r"\S", max_length=20_000)]
     path: Annotated[str, Meta(pattern=r"^[^\x00]+$", max_length=4096)] | None = None
     line: Number | None = None
     end_line: Number | None = None
+    line_text: str | None = None
 
 
 class Comment(Wire):

@@ -6,6 +6,7 @@ from tests.landing.support import work
 from tests.support.cli import Cli
 from tests.support.model import HANG, call, steps
 from tests.support.needs import require
+from tests.support.repo import git, write_files
 
 HOSTILE = "[red]x[/] \x1b[2J"
 SPELLED = r"[red]x[/] \x1b[2J"
@@ -123,20 +124,28 @@ async def test_the_command_needs_a_terminal_and_leaves_when_the_daemon_is_stoppe
         await cli.close()
 
 
+def commit(repo, content):
+    write_files(repo, {"é x": content})
+    git(repo, "add", ".")
+    git(repo, "commit", "-qm", "A change of the person's")
+
+
 async def test_work_is_commented_on_merged_undone_and_discarded(top, rpc, repo):
     await rpc.allow_commands()
     await work(rpc, "spare", {"spare": "x"})
-    agent = (await work(rpc, "coder", {"é x": "one\n++ two\n"}))["id"]
+    commit(repo, "a\nb\n")
+    agent = (await work(rpc, "coder", {"é x": "a\nb\n++ two\n"}))["id"]
+    commit(repo, "new\na\nb\n")  # which shifts the diff's numbers from those of the agent's file
     async with top() as app:
         await app.shows("coder", "completed")
         app.type("d")
         await app.shows("+++ two")
         app.type("G", "c", *"Why?", "enter")
-        await app.shows("Noted on é x:2: ++ two")
+        await app.shows("Noted on é x:3: ++ two")
         app.type("S")
         await app.shows("Sent 1 comment to coder")
         await rpc.wait(agent)
-        assert "On é x:2:\n> ++ two\nWhy?" in str(await rpc.transcript(agent)).replace("\\n", "\n")
+        assert "On é x:3:\n> ++ two\nWhy?" in str(await rpc.transcript(agent)).replace("\\n", "\n")
         app.type("escape")
         await app.shows("run 2")
         await app.shows("m merge")
@@ -161,4 +170,5 @@ async def test_work_is_commented_on_merged_undone_and_discarded(top, rpc, repo):
         await app.shows("Its unmerged work (1 file, +1 -0)")
         app.type("n", "D", "y")
         await app.shows("Removed spare and subagent/spare")
-    assert (repo / "é x").exists() and [r["name"] for r in await rpc.all_agents()] == ["coder"]
+    assert (repo / "é x").read_text() == "new\na\nb\n++ two\n"
+    assert [r["name"] for r in await rpc.all_agents()] == ["coder"]

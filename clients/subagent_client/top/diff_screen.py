@@ -54,22 +54,21 @@ class DiffScreen(PagerScreen):
 
     async def action_comment(self) -> None:
         _, place = self._lines[self._cursor]
-        request, subject = AddComment(id=self._agent.record.id, text=""), "the work as a whole"
+        request, opening = AddComment(id=self._agent.record.id, text=""), ""
+        subject = "the work as a whole"
         if place and place.line:
-            request.path, request.line = place.path, place.line
+            request.path, request.line, request.line_text = place
             subject = f"{place.path}:{place.line}"
         elif place:
             subject = f"a line removed from {place.path}"
+            opening = f"About {subject}:\n> {place.text}\n"
 
         async def add(text: str) -> None:
-            is_removed = place and not place.line and text.strip()
-            request.text = (
-                f"About {subject}:\n> {place.removed}\n{text}" if place and is_removed else text
-            )
+            request.text = text.strip() and opening + text
             added = await self.context.client.call(methods.COMMENT_ADD, request)
             self._waiting += 1
             quote = f": {added.quote}" if added.quote else "."
-            self.context.show_notice(f"Noted on {subject}{quote}", "green")
+            self.context.show_notice(f"Noted on {added.place or subject}{quote}", "green")
 
         await self.app.push_screen(TextDialog(self.context, f"Comment on {subject}", add))
 

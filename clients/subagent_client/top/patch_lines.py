@@ -11,11 +11,11 @@ STYLES = {"+": "green", "-": "red", "@": "cyan", " ": "none"}
 
 
 class Place(NamedTuple):
-    """Either a `line` of the agent's version or the text of a `removed` one."""
+    """A line that was removed has no number."""
 
     path: str
-    line: int | None = None
-    removed: str | None = None
+    line: int | None
+    text: str
 
 
 def patch_lines(diff: Diff) -> list[tuple[Span, Place | None]]:
@@ -30,9 +30,9 @@ def patch_lines(diff: Diff) -> list[tuple[Span, Place | None]]:
         elif hunk := re.match(r"@@ -\S+ \+(\d+)", line):
             number = int(hunk[1])
         elif line.startswith("-"):
-            place = Place(path, removed=line[1:])
+            place = Place(path, None, line[1:])
         elif line.startswith(("+", " ")):
-            place, number = Place(path, number), number + 1
+            place, number = Place(path, number, line[1:]), number + 1
         style = "bold" if in_header else STYLES.get(line[:1], "dim")
         found += [(span, place) for span in paragraphs(line, style)]
     if diff.truncated:

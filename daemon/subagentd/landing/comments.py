@@ -106,10 +106,10 @@ class Comments:
         if not owner.spec.tree and (shared := owner.spec.ancestor_tree):
             owner = await self._registry.latest(shared.agent_id)
         root = checkpoint_root(self._services.checkpoints, owner)
-        comment.path, comment.quote = await quote_lines(
-            owner, root, self._services.worktrees, request.path, first, last
+        comment.path, start, comment.quote = await quote_lines(
+            owner, root, self._services.worktrees, request.path, first, last, request.line_text
         )
-        comment.line, comment.end_line = first, last if last > first else None
+        comment.line, comment.end_line = start, start + last - first if last > first else None
 
 
 def _as_text(comment: Comment) -> str:

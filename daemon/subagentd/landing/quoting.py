@@ -20,9 +20,18 @@ MAX_QUOTE_CHARS = 8000
 
 
 async def quote_lines(
-    owner: RunState, root: str, worktrees: WorktreeManager, path: str, first: int, last: int
-) -> tuple[str, str]:
-    """The path from `root`, and the lines without their secrets. `owner` has the files."""
+    owner: RunState,
+    root: str,
+    worktrees: WorktreeManager,
+    path: str,
+    first: int,
+    last: int,
+    first_text: str | None,
+) -> tuple[str, int, str]:
+    """The path from `root`, the first line's number, and the lines without their secrets.
+
+    `owner` has the files.
+    """
     plan, worktree = owner.spec.tree, owner.record.worktree
     tops = (root, plan.origin) if plan else (root,)
     path = await asyncio.to_thread(_from_top, path, tops)
@@ -32,12 +41,14 @@ async def quote_lines(
     else:
         data = await asyncio.to_thread(_from_folder, root, path)
 
+    start = await asyncio.to_thread(_nearest, data, first_text, first)
+
     def excerpt() -> str:
         mask = ProjectSecrets(tops, {}).mask_for(*(f"{top}/{path}" for top in tops))
-        text = mask.hide(_lines(data, path, first, last))
+        text = mask.hide(_lines(data, path, start, start + last - first))
         return text if len(text) <= MAX_QUOTE_CHARS else f"{text[:MAX_QUOTE_CHARS]}…"
 
-    return path, await asyncio.to_thread(excerpt)
+    return path, start, await asyncio.to_thread(excerpt)
 
 
 def _from_top(path: str, tops: tuple[str, ...]) -> str:
@@ -72,6 +83,14 @@ def _from_tree(path: str, tree: Tree) -> bytes | None:
             with contextlib.suppress(GitError):
                 return git.first_bytes(MAX_FILE_BYTES + 1, "cat-file", "blob", name)
     return None
+
+
+def _nearest(data: bytes | None, text: str | None, near: int) -> int:
+    if data is None or text is None:
+        return near
+    lines = enumerate(data.decode(errors="replace").split("\n"), 1)
+    same = (number for number, line in lines if line.rstrip("\r") == text.rstrip("\r"))
+    return min(same, key=lambda number: abs(number - near), default=near)
 
 
 def _lines(data: bytes | None, path: str, first: int, last: int) -> str:

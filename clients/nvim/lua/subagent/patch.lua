@@ -19,8 +19,8 @@ local function path_of(name)
   return name:match("^[^/]*/(.*)")
 end
 
---- For the rows `first` to `last`: { path, line, endLine } in the first file that they touch,
---- { path, removed } if they hold only removed lines, or nil for headers alone.
+--- For the rows `first` to `last`: { path, line, endLine, lineText } in the first file that they
+--- touch, { path, removed } if they hold only removed lines, or nil for headers alone.
 function M.place(rows, first, last)
   local in_header, path, number, place
   for row = 1, last do
@@ -37,7 +37,8 @@ function M.place(rows, first, last)
       place = place or { path = path, removed = content:sub(2) }
     elseif mark == "+" or mark == " " then
       if row >= first then
-        place = { path = path, line = place and place.line or number, endLine = number }
+        place = place and place.line and place or { path = path, line = number, lineText = content:sub(2) }
+        place.endLine = number
       end
       number = number + 1
     end

@@ -155,7 +155,9 @@ local function commented_place(request)
   if name:match("^subagent://.*/diff$") then
     return patch.place(vim.api.nvim_buf_get_lines(0, 0, last, true), first, last)
   end
-  return request.selection and vim.bo.buftype == "" and { path = name, line = first, endLine = last } or nil
+  if request.selection and vim.bo.buftype == "" then
+    return { path = name, line = first, endLine = last, lineText = text.utf8(vim.fn.getline(first)) }
+  end
 end
 
 function M.comment(request)
@@ -165,12 +167,11 @@ function M.comment(request)
     or place.removed and "a line removed from " .. place.path
     or "the work as a whole"
   local typed = message({ text = request.text }, ("Comment on %s: "):format(text.line(subject)))
-  local comment = { text = text.utf8(("About %s:\n> %s\n"):format(subject, place.removed)) .. typed }
-  if not place.removed then
-    comment = vim.tbl_extend("error", place, { text = typed })
-  end
+  local comment = place.removed and { text = ("About %s:\n> %s\n%s"):format(subject, place.removed, typed) }
+    or vim.tbl_extend("error", place, { text = typed })
   local added = daemon.call("comments.add", vim.tbl_extend("error", comment, { id = id }))
-  ui.notify(text.line(("Noted on %s%s"):format(subject, added.quote and ": " .. added.quote or "."), 60))
+  local noted = added.path and ("%s:%d: %s"):format(added.path, added.line, added.quote) or subject .. "."
+  ui.notify(ui.fit_to_width("Noted on %s", noted))
 end
 
 function M.send(request)
