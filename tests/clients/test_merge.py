@@ -5,6 +5,7 @@ import signal
 from tests.landing.support import CHECK, work, writes
 from tests.support.cli import finish
 from tests.support.model import steps
+from tests.support.repo import git
 
 LOUD_CHECK = rf"printf 'x\033[2J\nb: Merged\n'; {CHECK}"
 
@@ -75,3 +76,11 @@ async def test_run_and_wait_end_with_the_landing(cli, rpc, repo):
     again = await cli("resume", "b", "--json", "Look again.")
     assert (again.status, again.json["landing"]["state"]) == (1, "unmerged")
     assert "The output for b ends:\n    api" in again.err
+
+
+async def test_a_merge_whose_push_is_refused_stands_and_exits_with_1(cli, rpc, repo, root):
+    git(root, "clone", "-q", "--no-checkout", repo, "remote")  # which takes no push to its HEAD
+    git(repo, "remote", "add", "origin", root / "remote")
+    await work(rpc, "a", {"a": "a"})
+    done = await cli("merge", "a", "--push", "--json")
+    assert (done.status, done.json["how"], done.json.get("pushed")) == (1, "fastForward", None)

@@ -55,7 +55,7 @@ async def merge(
 ) -> int:
     """Check isolated agents' work, and merge what passes into your branch.
 
-    Exits with 1 if any stayed out. Ctrl-C ends only the wait: the merge goes on.
+    Exits with 1 if any stayed out, or --push failed. Ctrl-C ends only the wait: the merge goes on.
     """
     if not (agents or group):
         raise click.UsageError("Give agents, or --group.")
@@ -77,7 +77,8 @@ async def merge(
         _print_many(results)
     landed = {result.id for result in results if result.merged}
     await offer_to_remove_rest(client, [r for r in records if r.id in landed], ask=not as_json)
-    return ExitStatus.FAILED if any(result.stayed_out for result in results) else ExitStatus.OK
+    is_done = all(r.merged and (r.merged.pushed or not options["push"]) for r in results)
+    return ExitStatus.OK if is_done else ExitStatus.FAILED
 
 
 async def _members(client: Client, group: str) -> list[AgentRecord]:
