@@ -33,6 +33,7 @@ async def test_a_given_message_replaces_that_of_a_fast_forward(rpc, repo):
     await rpc.call("agents.remove", id="a")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="needs ssh-keygen")
 async def test_every_commit_is_signed_but_never_by_a_program_in_the_checkout(rpc, repo, env, root):
     key, ran = root / "key", root / "ran"

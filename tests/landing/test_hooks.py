@@ -28,7 +28,8 @@ async def test_hooks_refuse_restage_and_reword_in_one_tree(rpc, repo):
     assert results["bad"]["stayedOut"]["output"] == "+FORBIDDEN"
     assert files_on(repo, "main")[-2:] == ["a.txt", "b.txt"] and not (repo / ".mcp.json").exists()
     assert (repo / "a.txt").read_text() == (repo / "b.txt").read_text() == "UPPER\n"
-    assert git(repo, "log", "-1", "--format=%B").endswith("Run: 3")
+    message = git(repo, "log", "-1", "--format=%B")
+    assert message.startswith("Merge branch 'subagent/b': ") and message.endswith("Run: 3")
     assert git(repo, "status", "-s") == ""
     (repo / ".git/hooks/pre-commit").unlink()
     program(repo / ".git/hooks/pre-merge-commit", "! git rev-parse MERGE_HEAD")

@@ -55,6 +55,8 @@ class Committer:
         git, hooks = await self._checkout(candidate)
         if (message := candidate.options.message) and proposal.how == "fastForward":
             proposal = await candidate.in_thread(lambda: _worded(git, proposal, message))
+        elif not message and proposal.how == "merge":
+            proposal = await candidate.in_thread(lambda: _titled(git, proposal, candidate.branch))
         if candidate.options.no_verify:
             self.notes[candidate.state.record.id] += [NOT_VERIFIED] if hooks.names else []
         elif hooks.names - {"pre-push"}:
@@ -107,8 +109,7 @@ class Committer:
         self, candidate: Candidate, proposal: Proposal, commits: dict[str, commit_objects.Commit]
     ) -> Proposal:
         git, hooks = await self._checkout(candidate)
-        worktree = candidate.state.record.worktree
-        branch = worktree.branch if candidate.options.pr and worktree else self._target.branch
+        branch = candidate.branch if candidate.options.pr else self._target.branch
         copies: dict[str, str] = {}
         are_files_changed, last = False, proposal.commit
         for oid, commit in commits.items():
@@ -154,3 +155,10 @@ def _worded(git: Git, proposal: Proposal, message: str) -> Proposal:
         return proposal._replace(commit=commit_objects.write(git, last.saying(message)))
     merge = git.commit(last.tree, [proposal.onto, proposal.commit], message)
     return proposal._replace(commit=merge, how="merge")
+
+
+def _titled(git: Git, proposal: Proposal, branch: str | None) -> Proposal:
+    """With git's own first words, by which changelog tools and commitlint know a merge."""
+    merge = commit_objects.read(git, proposal.commit)
+    titled = merge.saying(f"Merge branch '{branch}': {merge.message}")
+    return proposal._replace(commit=commit_objects.write(git, titled))

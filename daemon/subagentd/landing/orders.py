@@ -59,6 +59,10 @@ class Candidate(NamedTuple):
         return tree_of(self.state.record, self.state.spec)[0]
 
     @property
+    def branch(self) -> str | None:
+        return tree_of(self.state.record, self.state.spec)[1].branch
+
+    @property
     def variables(self) -> Mapping[str, str]:
         return self.entry.caller or self.state.spec.stored_variables
 

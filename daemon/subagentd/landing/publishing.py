@@ -140,8 +140,7 @@ class Publisher:
     async def _route(self, session: _Session) -> _Route:
         git, transport, target = session.git, session.transport, self._target
         base, remote = remotes.upstream(git, target.branch), remotes.push_remote(git, target.branch)
-        worktree = session.candidate.state.record.worktree
-        if not (worktree and worktree.branch):
+        if not (name := session.candidate.branch):
             raise not_published("There is nothing to propose: the agent has no branch.")
         for each in dict.fromkeys((base.remote, remote)):
             await transport.vet(each)
@@ -149,7 +148,7 @@ class Publisher:
         owner = pull_requests.owner_in(await transport.public_url(remote, pushing=True))
         is_fork = owner.casefold() != pull_requests.owner_in(url).casefold()
         requests = await PullRequests.of(session.programs, url, base.branch)
-        branch = RemoteBranch(remote, worktree.branch)
+        branch = RemoteBranch(remote, name)
         return _Route(base, branch, owner if is_fork else None, requests)
 
     async def _before_push(
