@@ -43,7 +43,9 @@ class Author:
             "uses": (writes({f"{self.name}.uses": "1"}), {f"{self.name}.uses": "2"}),
             "changes api": (writes({"api": "2"}), {}),
         }[self.kind]
-        self.script = steps({"calls": [*writes({self.mark: self.name}), *work]}, DONE, *writes(mend))
+        self.script = steps(
+            {"calls": [*writes({self.mark: self.name}), *work]}, DONE, *writes(mend)
+        )
 
     async def spawn(self, rpc):
         merge = {"merge": True, "fix": self.fix} if self.joins_itself else {}
@@ -107,7 +109,9 @@ def contents(repo, revision):
 
 def is_green(files):
     return all(
-        text != "red" and "<<<<" not in text and (not path.endswith(".uses") or text == files["api"])
+        text != "red"
+        and "<<<<" not in text
+        and (not path.endswith(".uses") or text == files["api"])
         for path, text in files.items()
     )
 
@@ -149,10 +153,10 @@ async def test_the_target_stays_green_and_whole_and_all_lands_once(idle_daemon, 
     for each, record in records.items():
         landing, worktree = record.get("landing") or {}, record["worktree"]
         assert (landing.get("state") == "merged") == (each.mark in landed), record
-        if each.mark not in landed and record["status"] == "completed" and "error" not in worktree:
+        if each.mark not in landed and record["status"] == "completed" and not worktree["error"]:
             assert landing["reason"] and each.mark in contents(repo, worktree["branch"]), record
         elif each.mark not in landed:
-            assert record.get("error") or worktree.get("error"), record
+            assert record.get("error") or worktree["error"], record
 
     # Only a killed git can have kept these out.
     harmless = [e for e in authors if e.kind in HARMLESS and records[e]["status"] == "completed"]

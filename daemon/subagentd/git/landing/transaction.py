@@ -15,6 +15,8 @@ from subagentd.git.command import TIMEOUT_SECONDS, Git, GitError, failure, joine
 from subagentd.git.landing.changes import Switch
 
 REFLOG_MESSAGE = "subagent merge"
+_NOT_TOLD = 99
+"""The shell's status if the files are written and a ref's git could not be told so."""
 
 
 class RefUpdate:
@@ -70,15 +72,19 @@ def commit(switches: Sequence[Switch], updates: Sequence[RefUpdate]) -> None:
         f"echo; {shlex.join(_line(git, 'read-tree', '-m', '-u', old, new))} >&2 || exit"
         for git, old, new, _ in switches
     ]
-    lines += (f"echo commit > /dev/fd/{descriptor}" for descriptor in descriptors)
+    lines += (
+        f"echo commit > /dev/fd/{descriptor} || exit {_NOT_TOLD}" for descriptor in descriptors
+    )
     # In braces, it runs only once all of it has arrived. Its output may have no reader by then.
     script = joined(["trap '' PIPE; {", *lines, "} < /dev/null"], "\n")
     output, errors = _finish(shell := _start(["sh"], descriptors), script)
-    if shell.returncode:
+    if shell.returncode not in (0, _NOT_TOLD):
         raise SwitchFailed(errors, output.count(b"\n"))
     for update in updates:
         if error := update.close():
             raise error
+    if shell.returncode:
+        raise failure("update-ref", errors)
 
 
 def _line(git: Git, *args: str) -> list[str]:
