@@ -153,6 +153,7 @@ async def test_the_target_stays_green_and_whole_and_all_lands_once(idle_daemon, 
     for each, record in records.items():
         landing, worktree = record.get("landing") or {}, record["worktree"]
         assert (landing.get("state") == "merged") == (each.mark in landed), record
+        assert "A fault in the daemon" not in str(landing)
         if each.mark not in landed and record["status"] == "completed" and not worktree["error"]:
             assert landing["reason"] and each.mark in contents(repo, worktree["branch"]), record
         elif each.mark not in landed:
@@ -160,7 +161,7 @@ async def test_the_target_stays_green_and_whole_and_all_lands_once(idle_daemon, 
 
     # Only a killed git can have kept these out.
     harmless = [e for e in authors if e.kind in HARMLESS and records[e]["status"] == "completed"]
-    results = await merge_all(rpc, *(each.name for each in harmless))
+    results = await merge_all(rpc, *(each.name for each in harmless), squash=True)
     assert all("merged" in result for result in results.values()), results
     assert len(harmless) > AGENTS / 4
 

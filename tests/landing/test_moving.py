@@ -63,6 +63,15 @@ async def test_an_edit_at_the_last_moment_keeps_only_that_agent_out(trap, rpc, r
     assert (repo / "README.md").read_text() == "hel" and status(repo) == "M README.md"
 
 
+async def test_an_edit_in_a_file_that_only_a_hook_changes_ends_the_merge(rpc, repo):
+    await work(rpc, "a", {"a": ""})
+    hook = "#!/bin/sh\necho more >> README.md && git add README.md"
+    write_files(repo, {".git/hooks/pre-commit": hook, "README.md": "mine"})
+    (repo / ".git/hooks/pre-commit").chmod(0o755)
+    error = await rpc.refused("agents.merge", id="a", approveAll=True)
+    assert error.data["files"] == ["README.md"] and status(repo) == "M README.md"
+
+
 async def test_ignored_files_in_the_way_keep_only_their_agents_out(rpc, repo):
     commit(repo, {"touched": "1"})
     paths = {"a": "file", "b": "parent/x", "c": "folder", "d": "touched"}

@@ -170,6 +170,7 @@ class Round:
             self.verdicts.append((last.candidate, opened))
             return True
         if (notes := await self._move(steps, head)) is None:
+            await self._refuse_first_without_room(steps)
             return False
         pushed, problems = await self._push(steps, head)
         for candidate, proposal, _, own_notes in steps:
@@ -195,6 +196,20 @@ class Round:
             return await candidates[-1].with_tree(
                 lambda tree: moving.move(tree.store, self._target, states, head, commit)
             )
+
+    async def _refuse_first_without_room(self, steps: list[_Step]) -> None:
+        """Hooks may have changed more files since it was asked, as they would in each round."""
+
+        def require_room(proposal: Proposal, tree: Tree) -> None:
+            if moving.settled_tip(tree.store, self._target, tree.plan) == steps[0].proposal.onto:
+                moving.require_room(self._target, tree.state, proposal.onto, proposal.commit)
+
+        for step in steps:
+            try:
+                await step.candidate.with_tree(partial(require_room, step.proposal))
+            except RpcError as error:
+                self.verdicts.append((step.candidate, error))
+                return
 
     async def _push(self, steps: list[_Step], head: str) -> tuple[bool, list[str]]:
         """The merge stands, whatever comes of this."""
