@@ -20,7 +20,7 @@ from tests.support.repo import git, write_files
 SEEDS = range(int(os.environ.get("SUBAGENTD_LANDING_SEEDS", "1")))
 AGENTS, WAVE = 50, 7
 HARMLESS = ("apart", "overlaps")
-KINDS = (*HARMLESS, *HARMLESS, "conflicts", "fails", "uses", "changes api")
+KINDS = (*HARMLESS * 6, "conflicts", "conflicts", "fails", "uses", "changes api")
 FAULTS = ("commit", "daemon", "git", "daemon and git")
 DONE = {"text": "Do the work"}
 
