@@ -147,13 +147,14 @@ async def test_a_merge_that_is_taken_back_leaves_sparse_files_out_and_submodules
     assert (lib / "a").read_text() == "1"
 
 
-async def test_a_lock_that_was_there_before_the_merge_is_left_alone(trees, repo, monkeypatch):
+@pytest.mark.parametrize("lock", [".git/index.lock", ".git/refs/heads/main.lock"])
+async def test_a_lock_that_was_there_before_the_merge_is_left_alone(trees, repo, monkeypatch, lock):
     job = await trees.finish({"a": "1"})
-    write_files(repo, {".git/index.lock": ""})
+    write_files(repo, {lock: ""})
     monkeypatch.setattr(locks, "WAIT_SECONDS", 0)
-    await refused("conflict", job.merge())
+    assert lock in (await refused("conflict", job.merge())).message
     await trees.recover()
-    assert (repo / ".git/index.lock").exists() and not (repo / "a").exists()
+    assert (repo / lock).exists() and not (repo / "a").exists()
 
 
 async def test_a_dead_daemons_lock_on_the_branch_is_removed(trees, repo):

@@ -87,7 +87,7 @@ def _attempt(git: Git, journal: MergeJournal, move: Move) -> bool:
     journal.begin(move)
     try:
         has_moved = _carry_out(git, journal, move, switches)
-    except (GitError, OSError, RpcError) as error:
+    except Exception as error:
         if _try_to_settle(journal):
             return True
         if isinstance(error, GitError) and locks.lock_named_in(error):
@@ -164,7 +164,7 @@ def _lock_refs(
 def _try_to_settle(journal: MergeJournal) -> bool:
     try:
         return _settle(journal)
-    except (GitError, OSError, RpcError) as error:
+    except Exception as error:
         log.warning("A merge could not be taken back, which the next will try again: %s", error)
         return False
 
