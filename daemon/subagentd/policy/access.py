@@ -6,6 +6,7 @@ from msgspec import UNSET, UnsetType
 
 from subagent_protocol.approvals import Asked
 from subagent_protocol.wire import Value
+from subagentd.config.rules.definitions import Rule
 from subagentd.config.settings.resource_limits import ResourceLimits
 
 
@@ -30,6 +31,8 @@ class Access(Value, frozen=True, kw_only=True):
     """Set for an outside agent: paths in `state`, each with a copy that takes its writes."""
     readable_paths: tuple[str, ...] | UnsetType = UNSET
     """The setting of that name."""
+    rules: tuple[Rule, ...] | UnsetType = UNSET
+    """Those in force, with its type's and its parent's. Unset if there are none."""
 
 
 class Denied(Exception):

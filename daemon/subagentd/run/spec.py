@@ -7,6 +7,7 @@ from msgspec import UNSET, UnsetType, field
 from subagent_protocol.settings import RunnerSettings
 from subagent_protocol.wire import ThinkingLevel, Value
 from subagentd.admission.budget import Caps
+from subagentd.config.rules.definitions import Hook
 from subagentd.git.tree_plan import TreePlan
 from subagentd.policy.access import Access
 
@@ -53,6 +54,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     """The caller's that need a login, without it."""
     pass_env: tuple[str, ...] | UnsetType = UNSET
     """The names of those of its credentials that its commands get."""
+    hooks: tuple[Hook, ...] | UnsetType = UNSET
+    """Those that may run. Unset if there are none."""
     merge: MergeChoice = UNSET
     """Its work joins the merge queue when a run succeeds, with or without the option `fix`."""
     situations: dict[int, str] | UnsetType = UNSET

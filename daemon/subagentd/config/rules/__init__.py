@@ -1,0 +1,1 @@
+"""Permission rules and hooks, from our settings and from Claude Code's."""
