@@ -151,15 +151,13 @@ async def test_the_queue_outlasts_the_daemon(daemon, rpc, repo, gate, how):
 
 
 @pytest.mark.parametrize("method", ["merges.cancel", "agents.resume"])
-async def test_work_that_is_withdrawn_during_the_check_does_not_land(rpc, repo, gate, method):
+async def test_withdrawing_work_ends_its_check_and_the_rest_lands(rpc, repo, method):
     for name in "ab":
         await work(rpc, name, {name: ""})
-    merging = asyncio.create_task(merge_all(rpc, "a", "b", check=gate.command))
-    with await asyncio.to_thread(open, repo / ".git/gate", "w"):
-        assert "merge queue" in (await rpc.refused("agents.remove", id="a", force=True)).message
-        await rpc.call(method, id="a", **({"prompt": "More"} if "resume" in method else {}))
-    await rpc.event("merge_check", count=2)
-    await gate.let_through()
+    merging = asyncio.create_task(merge_all(rpc, "a", "b", check="test ! -e a || sleep 600"))
+    await rpc.event("merge_check")
+    assert "merge queue" in (await rpc.refused("agents.remove", id="a", force=True)).message
+    await rpc.call(method, id="a", **({"prompt": "More"} if "resume" in method else {}))
     assert kinds(await merging) == {"a": "wrongState", "b": "fastForward"}
     assert files_on(repo, "main") == ["README.md", "b"]
 

@@ -1,9 +1,10 @@
 """One try at landing a batch: build it apart, check it, find what breaks it, move the target."""
 
+import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -24,7 +25,9 @@ from subagentd.landing.orders import Candidate, Verdict
 from subagentd.landing.publishing import Publisher
 from subagentd.landing.trials import Trials
 from subagentd.store.events import Scope
+from subagentd.util.uninterrupted import uninterrupted
 
+T = TypeVar("T")
 NOTHING_CHECKED = "Nothing was checked. Give --check, or set the project's `check`."
 
 
@@ -42,6 +45,10 @@ class _Step(NamedTuple):
     notes: list[str]
 
 
+class _Withdrawn(Exception):
+    """An agent has left the queue, so the batch must be built again."""
+
+
 class Round:
     """A candidate that it gives no verdict is for the next round."""
 
@@ -56,14 +63,16 @@ class Round:
         """A pull request must be a batch of its own."""
         try:
             head = await self._tip(batch[0])
-            steps = await self._build(batch, head)
+            steps = await _unless_withdrawn(batch, self._build(batch, head))
             batch = [step.candidate for step in steps]
-            passed, failure = await self._longest_green(steps)
+            passed, failure = await _unless_withdrawn(batch, self._longest_green(steps))
             if passed and not await self._land(steps[:passed], head):
                 return
             batch = batch[passed:]
             if failure:
-                await self._blame(steps[passed:], failure)
+                await _unless_withdrawn(batch, self._blame(steps[passed:], failure))
+        except _Withdrawn:
+            return
         except RpcError as error:
             self.verdicts += [(candidate, error) for candidate in batch]
 
@@ -227,3 +236,17 @@ class Round:
         self._services.bus.emit(
             events.MERGE_CHECK, check, Scope(project=first.state.record.project)
         )
+
+
+async def _unless_withdrawn(batch: Sequence[Candidate], work: Coroutine[Any, Any, T]) -> T:
+    """So that a check which hangs can be ended by taking its agent out."""
+    task = asyncio.create_task(work)
+    try:
+        ends: list[asyncio.Future[Any]] = [task, *(each.entry.verdict for each in batch)]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        task.cancel()
+        await uninterrupted(asyncio.wait([task]))
+    if task.cancelled():
+        raise _Withdrawn
+    return task.result()
