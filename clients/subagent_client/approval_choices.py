@@ -22,6 +22,8 @@ def choices(asked: Approval, prefix: str | None = None) -> dict[ChoiceName, Choi
         return Choice(f"for this {decision}: {covered}", response)
 
     found: dict[ChoiceName, Choice] = {"once": Choice("once", Respond(asked.approval_id, "once"))}
+    if not asked.takes_grant:
+        return found
     prefix = prefix or asked.prefix
     if prefix or not asked.is_broad:
         found |= {"agent": choice("agent", prefix), "project": choice("project", prefix)}

@@ -86,6 +86,8 @@ def _wish(asked: Approval) -> str:
         return f"{verb} {_whole(asked.host)}"
     if asked.permission == "runner":
         return "do this, in its runner"
+    if asked.permission == "rule":
+        return "make this call, which needs your consent each time"
     return f"run this {_HOW[asked.permission]}"
 
 
@@ -106,7 +108,7 @@ def _whole(name: str) -> str:
 
 
 def approval_question(asked: Approval) -> str:
-    if asked.permission in ("runner", "host", "path"):
+    if asked.permission in ("runner", "host", "path", "rule"):
         return "Allow it?"
     return "Fetch it?" if asked.host else "Run it?"
 
@@ -120,7 +122,8 @@ def approval_subject(asked: Approval) -> str:
 def approval_title(asked: Approval) -> str:
     if asked.permission in ("host", "path"):
         return one_line(approval_subject(asked))
-    tool = "" if asked.permission == "runner" else "web_fetch" if asked.host else "bash"
+    names_its_tool = asked.permission in ("runner", "rule")
+    tool = "" if names_its_tool else "web_fetch" if asked.host else "bash"
     return f"{one_line(f'{tool} {asked.command}'.lstrip(), 200)} ({asked.permission})"
 
 

@@ -8,8 +8,8 @@ from subagent_protocol.params import Folder, Label
 from subagent_protocol.wire import Params, Timestamp, Wire
 
 Permission = Literal["network", "unsandboxed", "commit"]
-Asked = Literal[Permission, "runner", "host", "path"]
-"""What a shell command can need, or an action that an outside agent asks about."""
+Asked = Literal[Permission, "runner", "host", "path", "rule"]
+"""What a shell command can need, or a call that an outside agent, a rule or a hook asks about."""
 Decision = Literal["once", "agent", "project", "deny"]
 
 
@@ -27,6 +27,7 @@ class Approval(Wire):
 
     `host` asks for one host, and `path` to read at and below one path. `network` with a `host` is
     for that host alone, and its `command` is an address to fetch. `prefix` is one to offer.
+    `rule` is for one call of any tool, which a rule or a hook wants a person to see each time.
     """
 
     approval_id: str
@@ -38,6 +39,10 @@ class Approval(Wire):
     host: str | None = None
     path: str | None = None
     prefix: str | None = None
+
+    @property
+    def takes_grant(self) -> bool:
+        return self.permission != "rule"
 
     @property
     def takes_prefix(self) -> bool:

@@ -36,3 +36,10 @@ def test_a_host_or_a_path_is_named_whole_on_one_line_and_has_no_broad_choice():
     for asked, covered in [(path, f"reading {name} and all below it"), (host, "reaching a.test")]:
         labels = [choice.label for choice in choices(asked).values()]
         assert labels == ["once", f"for this agent: {covered}", f"for this project: {covered}"]
+
+
+def test_a_call_that_a_rule_asks_about_can_only_be_approved_once():
+    asked = Approval("a-1", "a", "rule", "bash git push", "A rule asks.", 0)
+    assert describe.approval(asked).endswith("each time. A rule asks.\n    bash git push")
+    assert describe.approval_title(asked) == "bash git push (rule)"
+    assert list(choices(asked)) == ["once"]

@@ -48,6 +48,9 @@ class Person:
         if path not in self.granted.paths:
             await self.approve(f"path {path}", command, why)
 
+    async def approve_rule(self, rule_or_reason, call):
+        await self.approve("rule", call, rule_or_reason)
+
     def grants(self):
         return self.granted
 

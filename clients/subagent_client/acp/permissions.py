@@ -123,6 +123,6 @@ class Permissions:
 
 
 def _kind(approval: Approval) -> schema.ToolKind:
-    if approval.permission == "runner":
+    if approval.permission in ("runner", "rule"):
         return "other"
     return "read" if approval.path else "fetch" if approval.host else "execute"

@@ -37,7 +37,7 @@ class NoApprovals:
             f"The sandbox does not work here, and `subagent doctor` says why. {self._advice}"
         )
 
-    approve_host = approve_path = approve_fetch = _refuse
+    approve_host = approve_path = approve_fetch = approve_rule = _refuse
 
 
 async def open_like(

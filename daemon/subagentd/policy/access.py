@@ -67,6 +67,12 @@ class Approver(Protocol):
     async def approve_path(self, path: str, command: str, why: str) -> None:
         """The same, for one call to read at and below one real path."""
 
+    async def approve_rule(self, rule_or_reason: str, call: str) -> None:
+        """The same, for one call that a rule or a hook asks about. No grant or --yes covers it.
+
+        The person sees both as they are: a sentence on what asks, and the call with its tool.
+        """
+
     def grants(self) -> Grants:
         """What it may use without asking, beyond its Access. It can change at any time."""
 

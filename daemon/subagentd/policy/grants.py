@@ -67,6 +67,8 @@ def check_response(asked: Approval, response: Respond) -> None:
 
 
 def _fault(asked: Approval, response: Respond) -> str | None:
+    if not asked.takes_grant and response.decision in ("agent", "project"):
+        return "A rule or a hook asks about this each time, so it can only be approved once."
     if response.prefix is None:
         if response.decision == "project" and asked.is_broad:
             return (

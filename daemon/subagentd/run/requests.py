@@ -22,6 +22,7 @@ PRIVATE = "This is on your machine or a private network, where services often as
 DO_WITHOUT = " Do without it, or say what you need."
 NO_ANSWER = "No one answered in time. Choose for yourself, and say in your report what you assumed."
 BEYOND_YES = "--yes opens no hidden path or private address"
+NOT_FOR_RULES = "--yes does not answer for a rule or a hook that asks"
 
 
 class _EarlierAnswer(NamedTuple):
@@ -72,6 +73,9 @@ class Requests:
 
     async def approve_fetch(self, url: str, host: str, *, is_private: bool) -> None:
         await self._approve(Need("network", url, host, is_private=is_private), PRIVATE * is_private)
+
+    async def approve_rule(self, rule_or_reason: str, call: str) -> None:
+        await self._approve(Need("rule", call), rule_or_reason)
 
     def grants(self) -> Grants:
         return grants_of(self._state, self._trust)
@@ -138,7 +142,7 @@ class Requests:
             if self._is_granted(need):
                 return
             if self._state.progress.approve_all:
-                self._refuse_if_beyond_yes(need)
+                self._refuse_if_beyond_yes(need, why)
                 return
             answer = await self._ask_in_turn(need, why)
         if answer and answer.decision == "deny":
@@ -157,8 +161,12 @@ class Requests:
             return answer
         return None
 
-    def _refuse_if_beyond_yes(self, need: Need) -> None:
+    def _refuse_if_beyond_yes(self, need: Need, why: str) -> None:
         """At once, because no one may be there to ask."""
+        if need.permission == "rule":
+            note = f"{NOT_FOR_RULES}, so such calls were refused, first {quote(need.command, 300)}."
+            self._state.note(f"{note} To be asked, leave it out.", once=NOT_FOR_RULES)
+            raise Denied(f"Not run. {why} No one is asked in this run.{DO_WITHOUT}")
         if need.path or need.is_private:
             target = quote(need.path or need.host or "", 300)
             note = (

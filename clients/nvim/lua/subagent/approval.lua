@@ -23,6 +23,8 @@ local function wording(approval)
     return (approval.permission == "host" and "let this reach " or "fetch this from ") .. host, "reaching " .. host
   elseif approval.permission == "runner" then
     return "do this, in its runner", "all that its runner asks"
+  elseif approval.permission == "rule" then
+    return "make this call, which needs your consent each time"
   end
   local how = HOW[approval.permission] or ("(" .. text.line(approval.permission) .. ")")
   return "run this " .. how, "any command " .. how
@@ -78,7 +80,7 @@ local function show(approval, prefix)
   end
   local is_broad = BROAD[approval.permission] and not approval.host
   offer("gy", "approve once", { decision = "once" })
-  if prefix or not is_broad then
+  if covered and (prefix or not is_broad) then
     local narrow = prefix and ("commands that start with `%s` %s"):format(vim.fn.strtrans(prefix), HOW[approval.permission])
     offer("gA", "for this agent: " .. (narrow or covered), { decision = "agent", prefix = prefix })
     offer("gP", "for this project: " .. (narrow or covered), { decision = "project", prefix = prefix })

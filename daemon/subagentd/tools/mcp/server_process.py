@@ -38,6 +38,9 @@ class _NobodyToAsk:
     async def approve_fetch(self, url: str, host: str, *, is_private: bool) -> None:
         await self.approve_host(host, url, "")
 
+    async def approve_rule(self, rule_or_reason: str, call: str) -> None:
+        raise Denied(rule_or_reason)
+
     def grants(self) -> Grants:
         return Grants()
 
