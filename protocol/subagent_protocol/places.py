@@ -23,13 +23,16 @@ class Places(Struct, frozen=True):
     config: Path
     state: Path
     socket: Path
+    claude_config_dir: Path | None = None
 
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> "Places":
         home = Path(expand_home("~", env))
+        moved = env.get("CLAUDE_CONFIG_DIR")
+        claude = Path(os.path.abspath(expand_home(moved, env))) if moved else None
         if all_in_one := env.get("SUBAGENTD_HOME"):
             folder = Path(os.path.abspath(expand_home(all_in_one, env)))
-            return cls(home, folder, folder / "state", folder / "daemon.sock")
+            return cls(home, folder, folder / "state", folder / "daemon.sock", claude)
 
         def xdg(variable: str, default: Path) -> Path:
             # The XDG specification says to ignore a relative path.
@@ -38,7 +41,12 @@ class Places(Struct, frozen=True):
 
         state = xdg("XDG_STATE_HOME", home / ".local/state")
         socket = xdg("XDG_RUNTIME_DIR", state.parent) / "daemon.sock"
-        return cls(home, xdg("XDG_CONFIG_HOME", home / ".config"), state, socket)
+        return cls(home, xdg("XDG_CONFIG_HOME", home / ".config"), state, socket, claude)
+
+    @property
+    def claude(self) -> Path:
+        """The folder of the user's own Claude Code files."""
+        return self.claude_config_dir or self.home / ".claude"
 
     @property
     def log(self) -> Path:

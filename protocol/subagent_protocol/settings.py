@@ -1,6 +1,6 @@
 """The settings, as `subagents.json` and the socket spell them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -65,6 +65,8 @@ class Settings(Value, frozen=True):
     check: NonBlank | None = None
     worktree_setup: NonBlank | None = None
     runners: dict[NonBlank, RunnerSettings] = {}
+    permissions: dict[str, Any] = {}
+    hooks: dict[str, Any] = {}
 
 
 class Diagnostic(Value, frozen=True):

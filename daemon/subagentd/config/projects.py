@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 
 from subagent_protocol import events
 from subagent_protocol.places import Places
@@ -11,12 +12,15 @@ from subagentd.config.agent_types.registry import AgentTypeRegistry
 from subagentd.config.agent_types.scan import FileStamp, file_stamp
 from subagentd.config.folders import locate, original_checkout
 from subagentd.config.mcp.server_list import McpServers
+from subagentd.config.rules.in_force import Level, RulesInForce
+from subagentd.config.rules.rule_file import RuleFile
 from subagentd.config.settings.manager import PROJECT_FILE, USER_FILE, Announce, SettingsManager
 from subagentd.config.watching.plan import WatchedPaths
 from subagentd.config.watching.watcher import Watcher
 from subagentd.store.trust import TrustStore
 
 IDLE_SECONDS = 600.0
+CLAUDE_FILES = (".claude/settings.json", ".claude/settings.local.json")
 
 
 class Project:
@@ -28,16 +32,19 @@ class Project:
         types: AgentTypeRegistry,
         watch_roots: tuple[str, ...],
         files: set[str],
+        rule_files: list[RuleFile],
         reload: Callable[["Project"], Awaitable[None]],
     ) -> None:
         self.root = root
         self.types = types
+        self.rule_files = rule_files
         self.loaded = False
         self.recently_used = True
         self._watch_roots = watch_roots
-        self._files = {*files, str(types.mcp_path)}
+        self._files = {*files, str(types.mcp_path), *(str(file.path) for file in rule_files)}
         self._reload = reload
         self._stamps: list[FileStamp] = []
+        self._reading_rules = asyncio.Lock()
 
     @property
     def watched_paths(self) -> WatchedPaths:
@@ -45,13 +52,20 @@ class Project:
         return WatchedPaths(self._watch_roots, set(folders), files | self._files)
 
     async def reload(self) -> None:
-        stamps = await asyncio.to_thread(self._stamp_all)
+        async with self._reading_rules:
+            stamps = await asyncio.to_thread(self._stamp_and_read_rules)
         await self._reload(self)
         self._stamps = stamps
 
     def has_changed(self) -> bool:
         """Blocks. Sees all that the watcher would, except an agent file rewritten in place."""
         return self._stamps != self._stamp_all()
+
+    def _stamp_and_read_rules(self) -> list[FileStamp]:
+        stamps = self._stamp_all()
+        for file in self.rule_files:
+            file.reload()
+        return stamps
 
     def _stamp_all(self) -> list[FileStamp]:
         return [file_stamp(path) for path in (*sorted(self.types.watched[0]), *self._files)]
@@ -79,9 +93,12 @@ class Projects:
         self._open: dict[str, Project] = {}
         files = {str(places.config / name) for name in (USER_FILE, "models.json", "auth.json")}
         watch_roots = (str(places.home), str(places.config))
-        self._user = Project(
-            None, AgentTypeRegistry.for_user(places), watch_roots, files, self._reload
-        )
+        rule_files = [
+            RuleFile(places.config / USER_FILE, places.config, is_ours=True),
+            RuleFile(places.claude / "settings.json", places.claude),
+        ]
+        types = AgentTypeRegistry.for_user(places)
+        self._user = Project(None, types, watch_roots, files, rule_files, self._reload)
 
     async def start(self) -> None:
         await self._user.reload()
@@ -120,12 +137,20 @@ class Projects:
         if not (project := self._open.get(root)):
             files = {os.path.join(root, PROJECT_FILE)}
             types = self._user.types.for_project(root)
-            project = self._open[root] = Project(root, types, (root,), files, self._reload)
+            project = Project(root, types, (root,), files, self._rule_files(root), self._reload)
+            self._open[root] = project
             self._close_if_idle(root)
         project.recently_used = True
         if fresh or not project.loaded:
             await project.reload()
         return project
+
+    def rules(self, project: Project) -> RulesInForce:
+        levels = [Level(self._user.rule_files, self._settings.unsaved_rules(None), None)]
+        if root := project.root:
+            unsaved = self._settings.unsaved_rules(root)
+            levels.append(Level(project.rule_files, unsaved, self._trust.granted(root)))
+        return RulesInForce(levels)
 
     async def mcp_servers(self, root: str) -> McpServers:
         return (await self.at(root)).types.mcp
@@ -142,6 +167,7 @@ class Projects:
             await self._trust.stored()
         granted = self._trust.granted(root)
         asked = [*self._settings.requests(root), *project.types.requests]
+        asked += self.rules(project).requests
         return Trust(
             root,
             [r for r in asked if r in granted],
@@ -155,6 +181,13 @@ class Projects:
         self._trust.revoke_grants(root, request.grants)
         await self._trust.stored()
         return await self.trust(request.cwd)
+
+    def _rule_files(self, root: str) -> list[RuleFile]:
+        files = [RuleFile(Path(root, PROJECT_FILE), root, is_ours=True)]
+        files += [RuleFile(Path(root, name), root) for name in CLAUDE_FILES]
+        # In a project at the user's home, `.claude/settings.json` is still the user's own.
+        users = [file.path for file in self._user.rule_files]
+        return [file for file in files if file.path not in users]
 
     def _locate(self, cwd: str) -> tuple[str, str]:
         real, root = locate(cwd, must_exist=True)

@@ -47,6 +47,7 @@ from subagentd.planning.options import (
     within_turns,
 )
 from subagentd.planning.passed_variables import with_passed_variables
+from subagentd.planning.rules import with_rules
 from subagentd.planning.sessions import Sessions
 from subagentd.planning.system_prompt import assemble, inherited, masked, with_paths
 from subagentd.policy.env_files import ProjectSecrets
@@ -166,6 +167,10 @@ class Planner:
             runner=runner,
             mcp_tools=kind.mcp_tools,
         )
+        spec, told = with_rules(
+            spec, self._projects.rules(project), parent.spec if parent else None
+        )
+        notes += told
         record.background, record.notes = choices.background, (*notes, *context.notes)
         record.session_id, record.group = request.session_id, request.group
         record.after = tuple(request.after)
@@ -197,8 +202,9 @@ class Planner:
         refuse_overreach(request)
         if request.merge and not spec.tree:
             raise RpcError(ErrorKind.invalidParams, "Only a worktree's work can be merged.")
-        await self._projects.open(spec.tree.origin if spec.tree else record.cwd)
-        settings = self._settings.current((await self._projects.at(record.project)).root)
+        await self._projects.for_spawn(spec.tree.origin if spec.tree else record.cwd, record.type)
+        project = await self._projects.at(record.project)
+        settings = self._settings.current(project.root)
         request, notes = within_locks(request, spec.locked, record.type)
         request = within_turns(request, settings.default_max_turns, notes)
         stored_env = spec.stored_variables if request.env is None else None
@@ -223,6 +229,10 @@ class Planner:
             approval_seconds=settings.approval_timeout_seconds,
             worktree_setup=settings.worktree_setup,
         )
+        spec, told = with_rules(
+            spec, self._projects.rules(project), parent.spec if parent else None
+        )
+        notes += told
         record = replace(
             record,
             status=Status.QUEUED,

@@ -107,7 +107,7 @@ def _tree(spec: AgentSpec) -> str:
 
 def _reach(state: RunState) -> Iterator[str]:
     spec, access = state.spec, state.spec.access
-    has_shell = bool(spec.runner) or "bash" in spec.tools
+    has_shell = bool(spec.runner) or "bash" in spec.offered_tools
     if access.can_write:
         places = ["the project", "$TMPDIR", *map(_quoted, _real_paths(spec, access.writable))]
         files = f"you can write in {_listed(places)}"

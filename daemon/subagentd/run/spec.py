@@ -8,6 +8,7 @@ from subagent_protocol.settings import RunnerSettings
 from subagent_protocol.wire import ThinkingLevel, Value
 from subagentd.admission.budget import Caps
 from subagentd.config.rules.definitions import Hook
+from subagentd.config.rules.offered_tools import mcp_tools_left, tools_left
 from subagentd.git.tree_plan import TreePlan
 from subagentd.policy.access import Access
 
@@ -65,6 +66,15 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     def stored_variables(self) -> dict[str, str]:
         """All that is known of its credentials after a restart."""
         return self.env | (self.proxies or {})
+
+    @property
+    def offered_tools(self) -> tuple[str, ...]:
+        """`tools` stays whole, so that one comes back with the first run after its rule is gone."""
+        return tools_left(self.tools, self.access.rules or ())
+
+    @property
+    def offered_mcp_tools(self) -> tuple[str, ...]:
+        return mcp_tools_left(self.mcp_tools, self.access.rules or ())
 
     @property
     def working_tree(self) -> TreePlan | None:

@@ -37,15 +37,15 @@ class TurnLoop:
 
     async def run(self, context: RunContext) -> Outcome:
         state, spec = context.state, context.state.spec
-        if not spec.mcp_tools:
+        if not (patterns := spec.offered_mcp_tools):
             return await self._run(context, [])
         async with self._mcp.open(
-            spec.mcp_tools, spec.project, context.workspace, context.models.credentials, state.note
+            patterns, spec.project, context.workspace, context.models.credentials, state.note
         ) as mcp_tools:
             return await self._run(context, mcp_tools)
 
     async def _run(self, context: RunContext, mcp_tools: list[Tool]) -> Outcome:
-        tools = {name: self._tools[name] for name in context.state.spec.tools}
+        tools = {name: self._tools[name] for name in context.state.spec.offered_tools}
         tools |= {tool.name: tool for tool in mcp_tools}
         caller = ModelCaller(self._client, [*tools.values()], context)
         await caller.open()

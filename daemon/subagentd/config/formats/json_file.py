@@ -71,12 +71,12 @@ def read_object(path: Path, if_blank: str | None = None) -> dict[str, Any]:
 
     A missing file is an empty object. So is a blank one, unless `if_blank` gives its fault.
     """
-    return _read(path, if_blank)[1]
+    return read_text_and_object(path, if_blank)[1]
 
 
 def write_object(path: Path, value: dict[str, Any], new_mode: int = 0o666) -> None:
     """Blocks. A file with comments is edited in place, and keeps them all."""
-    old, _ = _read(path)
+    old, _ = read_text_and_object(path)
     if _blank(_COMMENT, old) == old:
         text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
     else:
@@ -89,7 +89,7 @@ def write_object(path: Path, value: dict[str, Any], new_mode: int = 0o666) -> No
         raise BadFile(path, f"cannot be written: {error.strerror}") from error
 
 
-def _read(path: Path, if_blank: str | None = None) -> tuple[str, dict[str, Any]]:
+def read_text_and_object(path: Path, if_blank: str | None = None) -> tuple[str, dict[str, Any]]:
     try:
         text = decode((data := read_small(path)) or b"")
         if if_blank and data is not None and not text.strip():

@@ -41,7 +41,8 @@ def normalise(key: str, value: Any, *, raise_to_minimum: bool = False) -> Any:
         return msgspec.to_builtins(msgspec.convert(value, kind, strict=False))
     except msgspec.ValidationError as error:
         # A runner's entry may hold a key, even when it is mistyped or under another name.
-        shown = "that" if key == "runners" or isinstance(value, dict) else quote(str(value))
+        may_hold_key = key in ("runners", "permissions", "hooks") or isinstance(value, dict)
+        shown = "that" if may_hold_key else quote(str(value))
         raise ValueError(f"{key} cannot be {shown}: {error}.") from error
 
 
@@ -59,8 +60,8 @@ class SettingsFile:
         return {key: value for key, value in merged.items() if value is not None}
 
     @property
-    def has_unsaved(self) -> bool:
-        return bool(self._unsaved)
+    def unsaved(self) -> dict[str, Any]:
+        return self._unsaved
 
     def set(self, key: str, value: Any) -> None:
         """None removes the key."""

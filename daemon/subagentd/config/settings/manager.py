@@ -16,6 +16,9 @@ from subagent_protocol.results import SettingApplied
 from subagent_protocol.settings import Diagnostic, Settings
 from subagent_protocol.wire import Wire
 from subagentd.config.formats.json_file import BadFile
+from subagentd.config.rules.in_force import trust_requests
+from subagentd.config.rules.rule_set import KEYS as RULE_KEYS
+from subagentd.config.rules.rule_set import RuleSet
 from subagentd.config.settings.file import SettingsFile, canonical_key, normalise
 from subagentd.config.settings.project_overrides import DAEMON_WIDE, merge_settings, trust_request
 from subagentd.store.trust import TrustStore
@@ -70,6 +73,10 @@ class SettingsManager:
         """Whether a file gives this setting. Setting the default by hand may mean more."""
         return any(key in self._files[level].values for level in (None, project))
 
+    def unsaved_rules(self, project: str | None) -> dict[str, Any]:
+        unsaved = self._files[project].unsaved
+        return {key: unsaved[key] for key in RULE_KEYS if key in unsaved}
+
     def requests(self, project: str) -> list[str]:
         """What the project's file asks for that needs trust."""
         return self._requests.get(project, [])
@@ -89,7 +96,7 @@ class SettingsManager:
 
     def forget(self, project: str) -> bool:
         """Refuses while a change is held only in memory."""
-        if (file := self._files.get(project)) and file.has_unsaved:
+        if (file := self._files.get(project)) and file.unsaved:
             return False
         self._files.pop(project, None)
         self._effective.pop(project, None)
@@ -106,17 +113,22 @@ class SettingsManager:
             message = f"{key} covers the whole daemon, so a project cannot set it."
             raise RpcError(ErrorKind.invalidParams, message)
         file = self._files[project]
+        entries = RuleSet({key: value}, str(file.path), "")
+        if entries.fault:
+            raise RpcError(ErrorKind.invalidParams, f"In {key}, {entries.fault.message}.")
         file.set(key, value)
         if project is not None:
             # The user chose this value, so it needs no further consent.
             others = [r for r in self._trust.granted(project) if not r.startswith(f"set {key} to ")]
-            self._trust.replace(project, [*others, trust_request(key, value)])
+            chosen = trust_requests([*entries.rules, *entries.hooks])
+            chosen += [trust_request(key, value)] * (key not in RULE_KEYS)
+            self._trust.replace(project, [*others, *chosen])
         self._recompute()
         settings = self.current(project)
         effective = msgspec.to_builtins(settings)[key]
 
-        warnings = []
-        if value is not None and effective != value:
+        warnings = [f"However, {problem.message}." for problem in entries.problems]
+        if value is not None and effective != value and key not in RULE_KEYS:
             warnings.append(f"The project asks for {_show(value)}, but the user's value bounds it.")
         elif isinstance(asked, int) and asked != value:
             warnings.append(f"It cannot be {asked}.")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Container
 from fnmatch import fnmatch
 from typing import Any, NamedTuple
 
+from subagentd.config.rules.rule_set import KEYS as RULE_KEYS
 from subagentd.config.settings.resource_limits import memory_limit_mb
 
 
@@ -65,6 +66,12 @@ def trust_request(key: str, value: Any) -> str:
     return f"set {key} to {json.dumps(value, ensure_ascii=False, sort_keys=True)}"
 
 
+def _added(users: dict[str, Any], projects: dict[str, Any]) -> dict[str, Any]:
+    lists = [key for key in users if isinstance(users[key], list)]
+    both = [key for key in lists if isinstance(projects.get(key), list)]
+    return projects | users | {key: users[key] + projects[key] for key in both}
+
+
 def merge_settings(
     user: dict[str, Any], project: dict[str, Any], granted: Container[str]
 ) -> MergedSettings:
@@ -72,6 +79,9 @@ def merge_settings(
     values, requests = dict(user), []
     for key, projects in project.items():
         if key in DAEMON_WIDE:
+            continue
+        if key in RULE_KEYS:  # each entry is trusted by itself, and none replaces the user's
+            values[key] = _added(user[key], projects)
             continue
         # Grace turns stretch nothing if the user sets no turn limit.
         users = 0 if key == "graceTurns" and not user["defaultMaxTurns"] else user[key]
