@@ -50,6 +50,7 @@ REPEATABLE = frozenset(
         methods.MERGE_WAIT,
         methods.OPEN,
         methods.MODELS_LIST,
+        methods.RULES_LIST,
         methods.SCHEDULE_LIST,
         methods.SETTINGS_GET,
         methods.SPAWN,

@@ -163,10 +163,12 @@ class Doctor:
         return [Finding("sandbox", "ok", f"{limits} {how}")]
 
     async def _config(self, places: Places, project: Project) -> list[Finding]:
-        types = project.types.listing()
+        types = self._projects.list_types(project)
         findings = [
             Finding("config", "fault" if each.severity == "error" else "warning", str(each), _EDIT)
-            for each in (*self._settings.diagnostics(project.root), *types.diagnostics)
+            for each in dict.fromkeys(
+                (*self._settings.diagnostics(project.root), *types.diagnostics)
+            )
         ]
         try:
             entries = await asyncio.to_thread(read_models, places.config / "models.json")

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import UNSET, Meta, UnsetType
 
 from subagent_protocol.environment import is_secret
 from subagent_protocol.wire import Count, Dollars, NonBlank, Seconds, Value
@@ -15,7 +15,10 @@ _Variable = Annotated[str, Meta(pattern=r"^[^=\x00]+$")]
 
 
 class RunnerSettings(Value, frozen=True, forbid_unknown_fields=True):
-    """An ACP agent. `secrets` names variables of the caller's; `state`, paths that it may write."""
+    """An ACP agent. `secrets` names variables of the caller's; `state`, paths that it may write.
+
+    With `waiveRules` it runs although the settings have rules or hooks that cannot bind it.
+    """
 
     command: Annotated[str, Meta(pattern=r"^(~?/[^\x00]+|[^/\x00]+)$")]
     args: list[_Word] = []
@@ -24,6 +27,7 @@ class RunnerSettings(Value, frozen=True, forbid_unknown_fields=True):
     state: list[_Path] = []
     network: bool = False
     start_seconds: Annotated[float, Meta(gt=0, le=3600)] = 60.0
+    waive_rules: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         # Settings are stored, and sent to every client.

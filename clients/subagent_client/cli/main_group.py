@@ -50,6 +50,7 @@ COMMAND_MODULES = {
     "usage": "usage",
     "queue": "queue",
     "types": "types",
+    "rules": "types",
     "config": "config",
     "auth": "auth",
     "daemon": "daemon",

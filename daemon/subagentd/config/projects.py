@@ -6,13 +6,16 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from subagent_protocol import events
+from subagent_protocol.agent_types import TypeList
 from subagent_protocol.places import Places
+from subagent_protocol.rules import RuleList
 from subagent_protocol.trust import RevokeGrants, Trust
 from subagentd.config.agent_types.registry import AgentTypeRegistry
 from subagentd.config.agent_types.scan import FileStamp, file_stamp
 from subagentd.config.folders import locate, original_checkout
 from subagentd.config.mcp.server_list import McpServers
 from subagentd.config.rules.in_force import Level, RulesInForce
+from subagentd.config.rules.listing import describe
 from subagentd.config.rules.rule_file import RuleFile
 from subagentd.config.settings.manager import PROJECT_FILE, USER_FILE, Announce, SettingsManager
 from subagentd.config.watching.plan import WatchedPaths
@@ -151,6 +154,23 @@ class Projects:
             unsaved = self._settings.unsaved_rules(root)
             levels.append(Level(project.rule_files, unsaved, self._trust.granted(root)))
         return RulesInForce(levels)
+
+    async def list_rules(self, cwd: str | None) -> RuleList:
+        project = await self.open(cwd, fresh=True)
+        found = self.rules(project)
+        entries = [*map(describe, found.rules), *map(describe, found.hooks)]
+        entries += [describe(entry, trusted=False) for entry in found.waiting]
+        for kind in project.types.all:
+            entries += [describe(rule, kind.name) for rule in kind.rules]
+            entries += [describe(hook, kind.name) for hook in kind.hooks]
+            entries += [describe(hook, kind.name, trusted=False) for hook in kind.waiting_hooks]
+        return RuleList(entries, list(found.problems))
+
+    def list_types(self, project: Project) -> TypeList:
+        """With what is wrong with the rules and hooks, which bind every type."""
+        listing = project.types.listing()
+        listing.diagnostics += self.rules(project).problems
+        return listing
 
     async def mcp_servers(self, root: str) -> McpServers:
         return (await self.at(root)).types.mcp

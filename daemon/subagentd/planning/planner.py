@@ -167,9 +167,8 @@ class Planner:
             runner=runner,
             mcp_tools=kind.mcp_tools,
         )
-        spec, told = with_rules(
-            spec, self._projects.rules(project), parent.spec if parent else None
-        )
+        in_force = self._projects.rules(project)
+        spec, told = with_rules(spec, in_force, kind, parent.spec if parent else None)
         notes += told
         record.background, record.notes = choices.background, (*notes, *context.notes)
         record.session_id, record.group = request.session_id, request.group
@@ -229,9 +228,8 @@ class Planner:
             approval_seconds=settings.approval_timeout_seconds,
             worktree_setup=settings.worktree_setup,
         )
-        spec, told = with_rules(
-            spec, self._projects.rules(project), parent.spec if parent else None
-        )
+        in_force, kind = self._projects.rules(project), project.types.usable(record.type)
+        spec, told = with_rules(spec, in_force, kind, parent.spec if parent else None)
         notes += told
         record = replace(
             record,

@@ -206,7 +206,7 @@ def _config_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> 
         return (await runtime.projects.open(cwd, fresh=True)).root
 
     async def list_types(request: params.InProject, _: RequestContext) -> TypeList:
-        return (await runtime.projects.open(request.cwd, fresh=True)).types.listing()
+        return runtime.projects.list_types(await runtime.projects.open(request.cwd, fresh=True))
 
     async def get_type(request: params.TypeRef, _: RequestContext) -> TypeDetail:
         return (await runtime.projects.open(request.cwd, fresh=True)).types.detail(request.name)
@@ -225,6 +225,7 @@ def _config_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> 
     route(methods.MODELS_LIST, lambda request, _: runtime.planner.list_models(request))
     route(methods.TYPES_LIST, list_types)
     route(methods.TYPES_GET, get_type)
+    route(methods.RULES_LIST, lambda request, _: runtime.projects.list_rules(request.cwd))
     route(methods.SETTINGS_GET, get_settings)
     route(methods.SETTINGS_SET, set_setting)
     route(methods.TRUST_GET, lambda request, _: runtime.projects.trust(request.cwd))

@@ -71,9 +71,11 @@ def _template(name: str) -> str:
 
 def _variables(places: Places, env: Mapping[str, str]) -> dict[str, str]:
     """A service's environment is not the shell's, so the places are spelled out."""
+    claude = {"CLAUDE_CONFIG_DIR": str(places.claude)} if places.claude_config_dir else {}
     if env.get("SUBAGENTD_HOME"):
-        return {"SUBAGENTD_HOME": str(places.config)}
+        return {"SUBAGENTD_HOME": str(places.config), **claude}
     return {
+        **claude,
         "SUBAGENTD_HOME": "",
         "XDG_CONFIG_HOME": str(places.config.parent),
         "XDG_STATE_HOME": str(places.state.parent),

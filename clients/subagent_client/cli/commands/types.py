@@ -1,4 +1,4 @@
-"""Agent types."""
+"""Agent types, and the rules and hooks that bind them."""
 
 import itertools
 import json
@@ -115,7 +115,7 @@ async def eject_type(client: Client, name: str, user: bool) -> None:
 @json_option
 @with_client("always")
 async def check_types(client: Client, strict: bool, as_json: bool) -> int:
-    """Report what is wrong with the agent files. The status is 1 on a fault."""
+    """Report what is wrong with the agent files, rules and hooks. The status is 1 on a fault."""
     listed = await client.call(methods.TYPES_LIST, params.InProject(client.cwd))
     faults = sum(found.severity == "error" for found in listed.diagnostics)
     warnings = len(listed.diagnostics) - faults
@@ -126,6 +126,33 @@ async def check_types(client: Client, strict: bool, as_json: bool) -> int:
             output.result(_lines(listed.diagnostics))
         output.note(f"Types: {len(listed.types)}. Faults: {faults}. Warnings: {warnings}.")
     return ExitStatus.FAILED if faults or (strict and warnings) else ExitStatus.OK
+
+
+@click.command()
+@json_option
+@with_client("always")
+async def rules(client: Client, as_json: bool) -> None:
+    """List the permission rules and hooks, with their files."""
+    listed = await client.call(methods.RULES_LIST, params.InProject(client.cwd))
+    if as_json:
+        output.json_line(listed)
+        return
+    rows = [
+        (
+            f"{entry.kind} {entry.matcher}" if entry.matcher else entry.kind,
+            entry.type or "all",
+            "in force" if entry.trusted else "needs trust",
+            entry.source,
+            entry.text,
+        )
+        for entry in listed.entries
+    ]
+    if rows:
+        output.table([("KIND", "TYPES", "STATE", "FILE", "RULE OR COMMAND"), *rows])
+    else:
+        output.note("There are no rules or hooks.")
+    if listed.diagnostics:
+        output.note(_lines(listed.diagnostics))
 
 
 async def _level(client: Client, user: bool) -> TypeList:

@@ -166,6 +166,8 @@ def read_type(
         prompt=document.body,
         tools=reader.limits.tools,
         mcp_tools=reader.limits.mcp_tools,
+        rules=tuple(reader.limits.rules),
+        hooks=tuple(reader.limits.runnable_hooks),
         locked=frozenset(locked or ()),
         source=source,
         path=path,
@@ -178,7 +180,9 @@ class _Reader:
     def __init__(self, path: str) -> None:
         self.found: dict[str, Any] = {}
         self.diagnostics: list[Diagnostic] = []
-        self.limits = ToolLimits(lambda message: self._report(message, "warning"), self._report)
+        self.limits = ToolLimits(
+            path, lambda message: self._report(message, "warning"), self._report
+        )
         self._path = path
         self._limits_seen: dict[str, Any] = {}
 

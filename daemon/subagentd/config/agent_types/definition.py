@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from subagent_protocol.agent_types import Source
 from subagent_protocol.wire import ThinkingLevel
+from subagentd.config.rules.definitions import Hook, Rule
 
 ALL_TOOLS = ("read", "bash", "edit", "write", "grep", "find", "ls")
 READING_TOOLS = ("read", "bash", "grep", "find", "ls")
@@ -37,6 +38,11 @@ class AgentType(Struct, frozen=True, kw_only=True):
     """The types that it may start; `*` is all."""
     mcp_tools: tuple[str, ...] = ()
     """Names or patterns such as `mcp__server__*`; with a leading `!`, one that is denied."""
+    rules: tuple[Rule, ...] = ()
+    """Deny rules, which get their anchor when a run is planned."""
+    hooks: tuple[Hook, ...] = ()
+    waiting_hooks: tuple[Hook, ...] = ()
+    """Those that are not trusted yet. The tools that they guard are not among its tools."""
     runner: str | None = None
     enabled: bool = True
     locked: frozenset[Lockable] = frozenset()

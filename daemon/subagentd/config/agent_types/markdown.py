@@ -5,6 +5,7 @@ import re
 
 from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.mcp import tool_patterns
+from subagentd.config.rules.hook_entries import as_written
 
 _PLAIN = re.compile(r"(?!(?i:null|true|false|yes|no|on|off)\Z)[A-Za-z][\w./,; -]*(?<! )")
 
@@ -18,7 +19,7 @@ def to_markdown(kind: AgentType) -> str:
         "display_name": kind.display_name,
         "color": kind.color,
         "tools": ", ".join([*kind.tools, *allowed]) or "none",
-        "disallowed_tools": ", ".join(denied) or None,
+        "disallowed_tools": ", ".join([*denied, *map(str, kind.rules)]) or None,
         "model": kind.model,
         "thinking": kind.thinking,
         "max_turns": kind.max_turns,
@@ -33,6 +34,7 @@ def to_markdown(kind: AgentType) -> str:
         "locked": ", ".join(sorted(kind.locked)) or None,
         "skills": None if kind.skills is True else kind.skills,
         "memory": kind.memory,
+        "hooks": as_written(kind.hooks) or None,
     }
     lines = [f"{key}: {_yaml(value)}\n" for key, value in fields.items() if value is not None]
     return f"---\n{''.join(lines)}---\n\n{kind.prompt}".rstrip() + "\n"

@@ -54,6 +54,10 @@ class AgentTypeRegistry:
     def requests(self) -> tuple[str, ...]:
         return self._table.requests + self.mcp.requests
 
+    @property
+    def all(self) -> list[AgentType]:
+        return list(self._table.types.values())
+
     @classmethod
     def for_user(cls, places: Places) -> "AgentTypeRegistry":
         parents = (places.config, places.home / ".pi/agent", places.home / ".claude")
@@ -97,6 +101,10 @@ class AgentTypeRegistry:
             message = f"The agent type {quote(kind.name)} is disabled; see {kind.path}."
             raise RpcError(ErrorKind.unknownType, message)
         return kind, note
+
+    def usable(self, name: str) -> AgentType | None:
+        entry = self._table.by_name.get(name_key(name))
+        return entry if isinstance(entry, AgentType) else None
 
     def listing(self) -> TypeList:
         infos = [

@@ -11,6 +11,7 @@ from subagent_protocol.errors import quote
 from subagent_protocol.settings import Diagnostic
 from subagentd.config.agent_types.builtin import GENERAL_PURPOSE
 from subagentd.config.agent_types.definition import AgentType
+from subagentd.config.agent_types.hook_trust import with_trusted_hooks
 from subagentd.config.agent_types.scan import TypeFile
 from subagentd.config.mcp import tool_patterns
 
@@ -116,6 +117,12 @@ def build_table(
             if requests[-1] not in granted:
                 by_name[key] = restricted
                 message = f"cannot {', '.join(needs_trust)} until you run `subagent trust`"
+                diagnostics.append(Diagnostic(kind.path or "", message, None, "warning"))
+        if isinstance(usable := by_name[key], AgentType):
+            by_name[key], asked = with_trusted_hooks(usable, inherited.by_name.get(key), granted)
+            requests += asked
+            for what in (what for request, what in asked.items() if request not in granted):
+                message = f"cannot {what} until you run `subagent trust`"
                 diagnostics.append(Diagnostic(kind.path or "", message, None, "warning"))
     for key, entry in (inherited.by_name | reserved).items():
         by_name.setdefault(key, entry)

@@ -1,4 +1,4 @@
-"""The tools that an agent file allows. A rule about part of a tool removes the whole tool."""
+"""The tools that an agent file allows. A limit that cannot be enforced removes the whole tool."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -10,6 +10,9 @@ from subagentd.config.agent_types.definition import ALL_TOOLS, WEB_FETCH
 from subagentd.config.formats import field_values as values
 from subagentd.config.formats.field_values import InvalidValue, keyword, misspelling_of
 from subagentd.config.mcp import tool_patterns
+from subagentd.config.rules.definitions import Hook, Rule
+from subagentd.config.rules.hook_entries import TYPE_EVENTS, read_hooks
+from subagentd.config.rules.syntax import NotHonoured, parse_rule
 
 _BUILTIN_TOOLS = (*ALL_TOOLS, WEB_FETCH)
 TOOL_NAMES = {fold(name): name for name in _BUILTIN_TOOLS} | {"glob": "find", "multiedit": "edit"}
@@ -36,7 +39,12 @@ _MODES = ("default", "manual", "acceptedits", "auto", "dontask", "bypasspermissi
 class ToolLimits:
     """Each method reads one field, and can only take tools away."""
 
-    def __init__(self, warn: Callable[[str], None], error: Callable[[str], None]) -> None:
+    def __init__(
+        self, path: str, warn: Callable[[str], None], error: Callable[[str], None]
+    ) -> None:
+        self.rules: list[Rule] = []
+        self.runnable_hooks: list[Hook] = []
+        self._path = path
         self._listed: set[str] | None = None
         self._listed_mcp: tuple[str, ...] = ()
         self._denied: dict[str, None] = {}
@@ -118,6 +126,8 @@ class ToolLimits:
                 self._deny_all([name])
             elif name.startswith("mcp"):
                 self._deny_all([_mcp_pattern_or_all(item)])
+            elif is_scoped and (rules := self._deny_rules(item)):
+                self.rules += rules
             elif (tool := TOOL_NAMES.get(name)) and is_scoped:
                 self._deny_and_warn(
                     _TOOLS_UNDER_RULE.get(tool, [tool]), f"cannot deny only {quote(item)}"
@@ -166,15 +176,22 @@ class ToolLimits:
             return
         if not isinstance(value, dict):
             raise InvalidValue("must map events to their hooks")
-        guarded: set[str] = set()
-        for event, groups in value.items():
-            if groups and misspelling_of(fold(event), _BLOCKING_HOOKS):
-                for group in groups if isinstance(groups, list) else [groups]:
-                    guarded.update(
-                        _tools_matched_by(isinstance(group, dict) and group.get("matcher"))
-                    )
-        if not self._deny_and_warn(sorted(guarded), "are not run, and some guard tools"):
-            self._warn("are not run")
+        for found in read_hooks(value, self._path, TYPE_EVENTS):
+            if isinstance(found, Hook):
+                self.runnable_hooks.append(found)
+                continue
+            is_guard = misspelling_of(fold(found.event), _BLOCKING_HOOKS)
+            guarded = _tools_matched_by(found.matcher) if is_guard else ()
+            if not self._deny_and_warn(guarded, message := f"has a {found}"):
+                self._warn(message)
+
+    def _deny_rules(self, item: str) -> list[Rule]:
+        """None for `Bash(rm, mv)`: that may be meant as a list, and as a rule it stops neither."""
+        try:
+            parsed = [] if "," in item else parse_rule(item, "deny")
+        except NotHonoured:
+            return []
+        return [Rule("deny", tool, part, self._path, "") for tool, part in parsed if part]
 
     def _deny_and_warn(self, tools: Iterable[str], why: str) -> bool:
         """Whether the type had any of them."""
@@ -187,6 +204,16 @@ class ToolLimits:
 
     def _deny_all(self, tools: Iterable[str]) -> None:
         self._denied |= dict.fromkeys(tools)
+
+
+def unguarded(
+    tools: tuple[str, ...], mcp_tools: tuple[str, ...], hooks: Iterable[Hook]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The tools and MCP patterns that are safe to have while these hooks are not run."""
+    guards = [hook for hook in hooks if hook.event == "PreToolUse"]
+    guarded = {tool for hook in guards for tool in _tools_matched_by(hook.matcher)}
+    left = tuple(tool for tool in tools if tool not in guarded)
+    return left, () if tool_patterns.EVERY in guarded else mcp_tools
 
 
 def _mcp_pattern_or_all(item: str) -> str:

@@ -30,3 +30,7 @@ class Hook(Value, frozen=True):
     command: str
     seconds: float
     source: str
+
+
+def is_from_type(entry: Rule | Hook) -> bool:
+    return not entry.source.endswith(".json")

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, get_args
 
 from subagent_protocol.errors import quote
@@ -25,7 +25,7 @@ class SkippedHook(NamedTuple):
     reason: NotHonoured
 
     def __str__(self) -> str:
-        return f"hook for {quote(self.event, 40)} is not run: it {self.reason}"
+        return f"{quote(self.event, 40)} hook that is not run, as it {self.reason}"
 
 
 def read_hooks(
@@ -41,6 +41,15 @@ def read_hooks(
                     yield _hook(_event(str(written), events), matcher, _folded(handler), source)
                 except NotHonoured as reason:
                     yield SkippedHook(str(written), matcher, reason)
+
+
+def as_written(hooks: Iterable[Hook]) -> dict[str, Any]:
+    """It reads back as the same hooks."""
+    events: dict[str, Any] = {}
+    for hook in hooks:
+        handler = {"type": "command", "command": hook.command, "timeout": hook.seconds}
+        events.setdefault(hook.event, []).append({"matcher": hook.matcher, "hooks": [handler]})
+    return events
 
 
 def _each(value: object) -> list[Any]:

@@ -93,7 +93,7 @@ class RuleSet:
             weight = _weight(found.reason, restricts=True)
             if weight == "fault" and not misspelling_of(fold(found.event), ["pretooluse"]):
                 weight = "gap"
-            self._report(weight, f"a {found}", found.event)
+            self._report(weight, f"has a {found}", found.event)
 
     def _report(self, weight: Weight, message: str, *landmarks: str) -> None:
         """The line is that of the last of some strings, each found after the one before."""

@@ -114,6 +114,8 @@ def _for_tool(tool: str, specifier: str | None, effect: Effect) -> tuple[str, st
                 raise NotHonoured("matches by an argument of the call, which is not supported")
         elif named := _MAIN_ARGUMENT.match(specifier):
             specifier = specifier[named.end() :]
+        if tool == "Bash":
+            specifier = re.sub(r":\s+\*$", ":*", specifier)
     if tool == "WebFetch" and specifier:
         return tool, _domain(specifier, effect)
     if tool not in _PATH_TOOLS:

@@ -3,7 +3,7 @@
 The rest of this package is loaded only when such an agent first runs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -13,6 +13,8 @@ from subagent_protocol.records import AgentRecord, RunnerInfo
 from subagent_protocol.settings import Settings
 from subagentd.config.agent_types.definition import ALL_TOOLS, READING_TOOLS, WEB_FETCH, AgentType
 from subagentd.config.mcp import tool_patterns
+from subagentd.config.rules.definitions import Hook, Rule, is_from_type
+from subagentd.policy.access import Access
 from subagentd.run.progress import RunnerSession
 from subagentd.run.spec import RunnerPlan
 
@@ -82,6 +84,45 @@ def fit_type(
     }
     passed = ", ".join(name for name, wish in wishes.items() if wish)
     return [f"The runner {runner.name} does not use the type's {passed}."] if passed else []
+
+
+def fit_rules(runner: RunnerPlan, access: Access, hooks: Iterable[Hook]) -> list[str]:
+    """Refuses a guard that would not hold. Returns a note on all else that is passed over."""
+    unbound: list[Rule | Hook] = [rule for rule in access.rules or () if not _binds(rule, access)]
+    unbound += [hook for hook in hooks if hook.event in ("PreToolUse", "PostToolUse")]
+    guards = [each for each in unbound if _is_guard(each, runner, access)]
+    if typed := [each for each in guards if is_from_type(each)]:
+        raise _refusal(runner.name, f"cannot be held to its type's {_summary(typed)}.")
+    if guards and not runner.settings.waive_rules:
+        way_out = "To run it without them, set `waiveRules` in its entry in `runners`."
+        raise _refusal(runner.name, f"cannot be held to the {_summary(guards)}. {way_out}")
+    return [f"The runner {runner.name} runs without the {_summary(unbound)}."] if unbound else []
+
+
+def _binds(rule: Rule, access: Access) -> bool:
+    """Its tools are its own, so only the sandbox stands between it and anything."""
+    is_about_paths = rule.tool in ("Read", "Edit") and rule.specifier is not None
+    return access.sandboxed and is_about_paths and rule.effect != "allow"
+
+
+def _is_guard(entry: Rule | Hook, runner: RunnerPlan, access: Access) -> bool:
+    """Whether it restricts something that the runner can do. It has none of our MCP servers."""
+    if isinstance(entry, Hook):
+        return entry.event == "PreToolUse"
+    if entry.tool == "WebFetch" and access.sandboxed:
+        is_online = runner.settings.network or access.network or access.allowed_hosts
+        return entry.effect != "allow" and bool(is_online)
+    return entry.effect != "allow" and entry.tool in ("Bash", "Read", "Edit", "Write", "WebFetch")
+
+
+def _summary(entries: Iterable[Rule | Hook]) -> str:
+    """It quotes no command, which may hold a key."""
+    by_file: dict[str, dict[str, None]] = {}
+    for each in entries:
+        tool = "MCP" if isinstance(each, Rule) and tool_patterns.is_pattern(each.tool) else None
+        name = f"{each.event} hooks" if isinstance(each, Hook) else f"{tool or each.tool} rules"
+        by_file.setdefault(each.source, {})[name] = None
+    return " and the ".join(f"{', '.join(names)} in {file}" for file, names in by_file.items())
 
 
 def unapplied(settings: Settings, max_turns: int) -> tuple[str, ...]:
