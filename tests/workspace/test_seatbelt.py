@@ -6,9 +6,11 @@ import socket
 
 import pytest
 
+from subagentd.config.rules.definitions import Rule
 from subagentd.policy.access import Access
 from subagentd.policy.paths import PathContext, PathPolicy
 from subagentd.policy.rules import HIDDEN, WRITE, is_within, lineage
+from subagentd.workspace.local.rule_covers import RuleCovers
 from subagentd.workspace.local.seatbelt_profile import make_profile
 from tests.support.repo import write_files
 from tests.workspace.fixtures import sh, sleepers, use
@@ -95,6 +97,19 @@ def test_the_profile_gives_each_path_the_policys_level(machine, root, place, can
     assert len(seen) == 3
     assert all(allows("file-read-metadata", each) for each in lineage(policy.scratch))
     assert not allows("file-read-metadata", machine.home / ".ssh/id")
+
+
+def test_the_profile_guards_what_rules_deny(machine, folder):
+    write_files(folder, dict.fromkeys(["a/key.pem", "conf/db/lock", "open"], ""))
+    rules = [Rule("deny", *each, "", "/") for each in (("Read", "*.pem"), ("Edit", "conf/db/lock"))]
+    policy = policy_for(machine, folder, rules=tuple(rules))
+    policy.covers = RuleCovers().plan("", policy._context, policy)
+    allows = evaluator(make_profile(policy, network=False))
+    files = [folder / name for name in ("a/key.pem", "conf/db/lock", "open")]
+    assert [allows("file-read-data", each) for each in files] == [False, True, True]
+    assert [allows("file-write-data", each) for each in files] == [False, False, True]
+    assert allows("file-read-metadata", files[0])
+    assert not allows("file-write-unlink", folder / "conf/db")
 
 
 def test_nothing_that_leads_to_a_protected_path_can_be_moved(machine, folder):

@@ -1,7 +1,8 @@
 """What never counts as an agent's work, and taking it out of the agent's commits.
 
 The shell can change any file in its tree, or git could not switch commits there. So this is where
-protected paths, included files and the setup's output are kept from the user's repository.
+protected and denied paths, included files and the setup's output are kept from the user's
+repository.
 """
 
 import hashlib
@@ -48,9 +49,9 @@ class ExcludedPaths:
         self._state = state
         self._tree = layout.tree
         self._ignored = set(state.ignored_by_setup)
-        self._always_ignored = {
-            f"{state.plan.root}/{path}" for path in TreeNotes(state.plan.root).always_ignored()
-        }
+        notes = TreeNotes(state.plan.root)
+        self._always_ignored = {f"{state.plan.root}/{path}" for path in notes.always_ignored()}
+        self._denied = notes.denied()
 
     def is_always_ignored(self, path: str) -> bool:
         """Given by the checkout, and ignored whatever the tree's own ignore files say."""
@@ -60,6 +61,8 @@ class ExcludedPaths:
 
     def __contains__(self, path: str) -> bool:
         if any(name in PROTECTED_NAMES for name in path.casefold().split("/")):
+            return True
+        if self._denied and self._denied.matches(f"{self._tree}/{path}", is_folder=False):
             return True
         key, excluded = os.fsencode(path), self._state.excluded
         if not (excluded or self._ignored):

@@ -123,3 +123,14 @@ def _format(key: str, value: str | None) -> str:
 
 def _quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+
+
+def as_variables(settings: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    """What to add to `env`, so that git has these settings after those that `env` gives."""
+    count = env.get("GIT_CONFIG_COUNT") or "0"
+    if not (settings and count.isdecimal()):
+        return {}
+    variables = {"GIT_CONFIG_COUNT": str(int(count) + len(settings))}
+    for number, (key, value) in enumerate(settings.items(), int(count)):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables

@@ -32,7 +32,7 @@ class PathGlob(NamedTuple):
 def globs_of(rules: Sequence[Rule], folders: Sequence[str], home: str) -> Iterator[PathGlob]:
     """Blocks. A relative pattern starts at each of `folders`, which are real paths."""
     for place, rule in enumerate(rules):
-        if not (pattern := rule.specifier) or pattern.startswith("!"):
+        if (pattern := rule.specifier or "//**").startswith("!"):
             continue
         exceptions: list[str] = []
         if pattern.startswith("//"):

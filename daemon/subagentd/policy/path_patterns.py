@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from subagentd.policy.rules import is_within, lineage
 
@@ -25,8 +25,8 @@ class PathPatterns:
                 return name + path.removeprefix(folder)
         return path
 
-    def first_match(self, path: str, *, is_folder: bool) -> int | None:
-        """The place of the first that matches an absolute path, or a folder above it."""
+    def matching(self, path: str, *, is_folder: bool) -> Iterator[int]:
+        """The place of each that matches an absolute path, or a folder above it."""
         path = self.usual_name(path)
         text = path[1:] + "/" * is_folder
         for place, regex in enumerate(self._compiled):
@@ -37,8 +37,8 @@ class PathPatterns:
             names = (text, *(f"{each[1:]}/" for each in lineage(os.path.dirname(path))))
             for name in filter(regex.search, names):
                 if not any(re.search(each, name, re.S) for each in exceptions):
-                    return place
-        return None
+                    yield place
+                    break
 
     def matches(self, path: str, *, is_folder: bool) -> bool:
-        return self.first_match(path, is_folder=is_folder) is not None
+        return next(self.matching(path, is_folder=is_folder), None) is not None

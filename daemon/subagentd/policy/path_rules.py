@@ -2,17 +2,23 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from subagentd.config.rules.definitions import Effect, Rule
 from subagentd.policy.links import resolve
 from subagentd.policy.path_globs import globs_of
 from subagentd.policy.path_patterns import PathPatterns
+from subagentd.policy.rules import is_within
 
 
 def limiting_paths(rules: Iterable[Rule]) -> list[Rule]:
-    """Those that deny a file tool something, or make it ask. This one does not block."""
-    return [rule for rule in rules if rule.tool in ("Read", "Edit") and rule.effect != "allow"]
+    """This one does not block. A deny rule without a pattern takes tools away instead."""
+    return [
+        rule
+        for rule in rules
+        if rule.tool in ("Read", "Edit")
+        if rule.effect == "ask" or (rule.effect == "deny" and rule.specifier)
+    ]
 
 
 class PathRules:
@@ -30,7 +36,7 @@ class PathRules:
         self.usual_name = PathPatterns((), moves).usual_name
         folders = [self.usual_name(os.path.realpath(each)) for each in (root, cwd)]
         self.globs = list(globs_of(rules, folders, os.path.realpath(home)))
-        self._for_every_path = [rule for rule in rules if not rule.specifier]
+        self._project = folders[0]
         self._lists = {
             (effect, tool): (
                 [each.rule for each in globs],
@@ -41,11 +47,14 @@ class PathRules:
             for globs in [[g for g in self.globs if (g.rule.effect, g.rule.tool) == (effect, tool)]]
         }
 
+    @property
+    def hides_any(self) -> bool:
+        return bool(self._lists["deny", "Read"][0])
+
     def naming(self, effect: Effect, tool: str, path: str, *, is_folder: bool) -> Rule | None:
         """The first whose pattern matches an absolute path, as it is spelled."""
         rules, patterns = self._lists[effect, tool]
-        place = patterns.first_match(path, is_folder=is_folder)
-        return None if place is None else rules[place]
+        return next((rules[place] for place in patterns.matching(path, is_folder=is_folder)), None)
 
     def denying_change(self, path: str, *, is_folder: bool) -> Rule | None:
         """What may not be read may not be changed either."""
@@ -53,13 +62,23 @@ class PathRules:
             "deny", "Edit", path, is_folder=is_folder
         )
 
-    def for_tool(self, effect: Effect, tool: str, spellings: Iterable[str]) -> Rule | None:
-        """For a file tool's call, given the file's real path and each that led to it."""
-        bare = (r for r in self._for_every_path if (r.effect, r.tool) == (effect, tool))
-        if not self._lists[effect, tool][0]:
-            return next(bare, None)
-        named = (self.naming(effect, tool, p, is_folder=os.path.isdir(p)) for p in spellings)
-        return next(bare, None) or next(filter(None, named), None)
+    def for_tool(self, effect: Effect, tool: str, spellings: Iterable[str]) -> Iterator[Rule]:
+        """Those for one file, given its real path and each that led to it."""
+        rules, patterns = self._lists[effect, tool]
+        for path in spellings if rules else ():
+            is_folder = os.path.isdir(path) or os.path.isdir(self.usual_name(path))
+            yield from (rules[place] for place in patterns.matching(path, is_folder=is_folder))
+
+    def matches_anywhere(self, rule: Rule, path: str) -> bool:
+        """Whether the rule would still match the path if a folder above it were renamed."""
+        globs = [each for each in self.globs if each.rule == rule]
+        is_by_name = all(each.names[-2:-1] == ["**"] and not each.exceptions for each in globs)
+        at_top = os.path.join(self._project, os.path.basename(path))
+        return (
+            is_by_name
+            and is_within(path, self._project)
+            and self.naming("deny", rule.tool, at_top, is_folder=True) is not None
+        )
 
     def patterns(self, rules: Iterable[Rule]) -> PathPatterns:
         chosen = set(rules)
@@ -76,7 +95,9 @@ def spellings_of(path: str) -> list[str]:
 
 def denies_reading(rules: Iterable[Rule], path: str, root: str, cwd: str, home: str) -> Rule | None:
     """The rule that keeps a file from an agent, or would make it ask. Name it in the checkout."""
-    if not (reading := [rule for rule in limiting_paths(rules) if rule.tool == "Read"]):
+    reading = [rule for rule in rules if rule.tool == "Read" and rule.effect != "allow"]
+    if not reading:
         return None
     found, spellings = PathRules(reading, root, cwd, home), spellings_of(os.path.join(cwd, path))
-    return found.for_tool("deny", "Read", spellings) or found.for_tool("ask", "Read", spellings)
+    named = (*found.for_tool("deny", "Read", spellings), *found.for_tool("ask", "Read", spellings))
+    return next(iter((*named, *(rule for rule in reading if not rule.specifier))), None)

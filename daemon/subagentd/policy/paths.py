@@ -20,11 +20,14 @@ from subagentd.policy import (
 from subagentd.policy import known_places as known
 from subagentd.policy.access import Access, Denied, PrivatePath
 from subagentd.policy.caches import MovedCaches, writable_caches
+from subagentd.policy.covers import Covers
 from subagentd.policy.homes import Homes
 from subagentd.policy.links import read_link, resolve
 from subagentd.policy.one_path import OnePath
+from subagentd.policy.path_rules import PathRules, limiting_paths
 from subagentd.policy.programs import own_code, system_program
 from subagentd.policy.rules import HIDDEN, READ, WRITE, Rules, is_within, lineage
+from subagentd.policy.tracked_files import SETTINGS_FOR_STAND_INS
 from subagentd.policy.tree_notes import TreeNotes, alias_of, tree_holding
 
 
@@ -131,9 +134,13 @@ class PathPolicy:
             self.rules.grants[self.alias] = READ
         self._show_git_config(homes)
         self.replaces_git_config = bool(self.stand_ins)
-        self.git_variables = read_only_lfs.variables(
-            context.isolated_from or self.root, context.env
-        )
+        self.path_rules = self._path_rules(checkout)
+        self.opened_folders = [*workspace, *self._chosen, *context.approved]
+        self.covers = Covers()
+        settings = read_only_lfs.settings(context.isolated_from or self.root, context.env)
+        if self.path_rules and self.path_rules.hides_any and not tree:
+            settings |= SETTINGS_FOR_STAND_INS
+        self.git_variables = git_config.as_variables(settings, context.env)
         self._cover_settings(installed.settings, workspace)
         needed = [*readable, *named, *programs, *self.homes, self.scratch]
         needed += (cache.path for cache in self._moved.caches.values())
@@ -200,6 +207,12 @@ class PathPolicy:
                 "files, or what defines agents, skills and settings. Describe the change in your "
                 "answer instead."
             )
+
+    def _path_rules(self, checkout: str | None) -> PathRules | None:
+        rules = limiting_paths(self._context.access.rules or ())
+        moves = [(each, checkout) for each in (self.root, self.alias) if each and checkout]
+        moves.append((self.scratch, "/tmp"))
+        return PathRules(rules, self.root, self.cwd, self.home, moves) if rules else None
 
     def _has_protected_name(self, path: str, area: str) -> bool:
         """Unlike a mount, this also covers names that do not exist, at any depth."""

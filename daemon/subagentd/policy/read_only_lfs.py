@@ -18,15 +18,8 @@ _FILTER = (
 )
 
 
-def variables(checkout: str, env: Mapping[str, str]) -> dict[str, str]:
-    """Blocks. Those to add in a sandbox: none unless the repository uses Git LFS."""
-    count = env.get("GIT_CONFIG_COUNT") or "0"
+def settings(checkout: str, env: Mapping[str, str]) -> dict[str, str]:
+    """Blocks. Git's, to add in a sandbox: none unless the repository uses Git LFS."""
     is_used = any(os.path.isdir(f"{folder}/lfs") for folder in git_folders(checkout))
-    if not (is_used and count.isdecimal() and shutil.which("git-lfs", path=env.get("PATH"))):
-        return {}
-    number = int(count)
-    return {
-        "GIT_CONFIG_COUNT": str(number + 1),
-        f"GIT_CONFIG_KEY_{number}": "filter.lfs.process",
-        f"GIT_CONFIG_VALUE_{number}": _FILTER,
-    }
+    is_possible = is_used and shutil.which("git-lfs", path=env.get("PATH"))
+    return {"filter.lfs.process": _FILTER} if is_possible else {}

@@ -4,12 +4,15 @@ They lie in the daemon's state, out of any agent's reach. All of it blocks.
 """
 
 import hashlib
+import json
 import os
 from pathlib import Path
 from typing import NamedTuple
 
 from subagentd.policy.links import read_link
+from subagentd.policy.path_patterns import PathPatterns
 from subagentd.policy.rules import is_within
+from subagentd.util.files import write_atomically
 
 
 def tree_holding(trees: str, path: str) -> str | None:
@@ -56,6 +59,7 @@ class TreeNotes:
         self._submodules = self.tree.with_name("submodules")
         self._given = self.tree.with_name("given")
         self._always_ignored = self.tree.with_name("always_ignored")
+        self._denied = self.tree.with_name("denied")
         self.layers_folder = self.tree.with_name("layers")
         self.one_path = self.tree.with_name("one-path")
         """It exists if a sandbox may show the tree at the checkout's path."""
@@ -68,6 +72,19 @@ class TreeNotes:
 
     def note_given(self, paths: list[str]) -> None:
         self._given.write_bytes(os.fsencode("".join(f"{path}\0" for path in paths)))
+
+    def note_denied(self, patterns: PathPatterns | None) -> None:
+        """What the agent's rules do not let it change."""
+        if patterns:
+            write_atomically(self._denied, json.dumps([patterns.regexes, patterns.moves]).encode())
+        else:
+            self._denied.unlink(missing_ok=True)
+
+    def denied(self) -> PathPatterns | None:
+        try:
+            return PathPatterns(*json.loads(self._denied.read_bytes()))
+        except FileNotFoundError:
+            return None
 
     def note_always_ignored(self, paths: list[str]) -> None:
         self._always_ignored.write_bytes(os.fsencode("".join(f"{path}\0" for path in paths)))

@@ -193,6 +193,8 @@ class _Results:
         absolute = os.path.join(self._scope.root, relative) if relative else self._scope.root
         wanted = not self._scope.is_folder or self._glob.matches(relative)
         wanted = wanted and not self._scope.rules.hides(absolute)
+        if denied := self._scope.denied:
+            wanted = wanted and not denied.matches(absolute, is_folder=False)
         self._shown_path = self._scope.show(relative) if wanted else None
         if wanted and is_env_file(absolute):
             self._workspace.secrets.mask_for(self._workspace.files.on_host(absolute))

@@ -8,12 +8,14 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from subagentd.policy.path_patterns import PathPatterns
 from subagentd.policy.rules import Rules, is_within, lineage
 from subagentd.tools.base import ToolError
 from subagentd.tools.ignore_files import highest_folder
 from subagentd.tools.output import file_name
 from subagentd.workspace.local.job import Sink
 from subagentd.workspace.local.job_runner import SearchPlan
+from subagentd.workspace.local.rule_guard import left_out_of_searches
 from subagentd.workspace.local.workspace import LocalWorkspace
 
 _TIMEOUT_SECONDS = 60
@@ -36,6 +38,8 @@ class Scope(NamedTuple):
     ignores_from: str | None
     # Without a sandbox, they alone keep hidden files out of the results.
     rules: Rules
+    # What Read rules keep out of them.
+    denied: PathPatterns | None
     plan: SearchPlan
     # The daemon's own Python may lie in the checkout, whose path a tree has taken.
     in_shell: Callable[[str], str]
@@ -57,6 +61,7 @@ class Scope(NamedTuple):
             rules = Rules(one_path.moved(rules.grants), one_path.moved(rules.limits))
         ignores_from = highest_folder(root, cwd, files.on_host) if is_folder else None
         in_repository = not ignores_from and any(map(os.path.exists, marks))
+        path_rules = files.reading.path_rules
         return cls(
             root,
             is_folder,
@@ -64,6 +69,7 @@ class Scope(NamedTuple):
             in_repository,
             ignores_from,
             rules,
+            left_out_of_searches(path_rules, top) if path_rules else None,
             workspace.plan_search(),
             files.in_shell,
         )
@@ -89,6 +95,7 @@ def worker_command(scope: Scope, task: str, **details: object) -> list[str]:
         "in_repository": scope.in_repository,
         "ignores_from": scope.ignores_from,
         "rules": [scope.rules.grants, scope.rules.limits],
+        "denied": scope.denied and [scope.denied.regexes, scope.denied.moves],
         "lifetime": 2 * _TIMEOUT_SECONDS,
         **details,
     }

@@ -47,6 +47,7 @@ def main(
     in_repository: bool,
     ignores_from: str | None,
     rules: list[dict[str, int]],
+    denied: "list[Any] | None",
     lifetime: int,
     glob: str,
     spellings: list[str],
@@ -57,6 +58,8 @@ def main(
     try:
         paths = _walk(root, in_repository, ignores_from, Glob(glob, spellings))
         paths = _not_hidden(paths, root, Rules(*rules))
+        if denied:
+            paths = _not_denied(paths, denied)
         if task == "find":
             _find(root, paths, **details)
         else:
@@ -82,6 +85,13 @@ def _not_hidden(paths: list[str], root: str, rules: Rules) -> list[str]:
     if not (limited or is_within(root, "/proc")):
         return paths
     return [path for path in paths if not rules.hides(path)]
+
+
+def _not_denied(paths: list[str], denied: "list[Any]") -> list[str]:
+    from subagentd.policy.path_patterns import PathPatterns
+
+    matches = PathPatterns(*denied).matches
+    return [path for path in paths if not matches(path, is_folder=os.path.isdir(path))]
 
 
 def _below(root: str, top: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Annotated, Any, Generic, TypeVar, cast
 
 import msgspec
@@ -66,7 +67,11 @@ class TypedTool(Generic[A, C]):
 
     async def run(self, arguments: dict[str, Any], context: C) -> ToolOutput:
         try:
-            return await self._act(self._parse(arguments), context)
+            act = partial(self._act, self._parse(arguments), context)
+            # The shell is left out, since a command must never be repeated.
+            if isinstance(context, LocalWorkspace) and context.access.rules and self.name != "bash":
+                return await context.rule_guard.around(lambda path: f"{self.name} {path}", act)
+            return await act()
         except (ToolError, Denied, OSError, ValueError) as error:
             raise ToolError(valid(_problem(error))) from error
 

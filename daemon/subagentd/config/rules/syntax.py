@@ -122,6 +122,9 @@ def _for_tool(tool: str, specifier: str | None, effect: Effect) -> tuple[str, st
         return tool, specifier
     if effect == "allow" and tool not in ("Read", "Edit", "Write", "MultiEdit"):
         raise Unneeded("adds nothing, as Read and Edit rules decide for all file tools")
+    if effect == "allow" and specifier and specifier.startswith(("//", "~", "../")):
+        setting = "readablePaths" if tool == "Read" else "writablePaths"
+        raise NotHonoured(f"opens nothing outside the workspace: list the path in {setting}")
     if specifier or effect == "allow":
         return _PATH_TOOLS[tool], specifier
     if tool not in _TOOLS:

@@ -191,7 +191,8 @@ class Bubblewrap:
     def _request(self, mounts: MountPlan, network: bool) -> object:
         finishing = (mounts.expected, mounts.links, mounts.staged, mounts.read_only)
         overlays = mounts.overlays and (mounts.overlays.sources, mounts.overlays.writable)
-        return finishing, overlays, network, self.use_landlock, (NICENESS, OOM_SCORE)
+        covers = [*mounts.covers.pinned], [*mounts.covers.read_only], {**mounts.covers.hidden}
+        return finishing, covers, overlays, network, self.use_landlock, (NICENESS, OOM_SCORE)
 
     def _launcher_env(self) -> dict[str, str]:
         # One heap for all of its threads.

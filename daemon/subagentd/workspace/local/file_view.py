@@ -6,7 +6,7 @@ import fcntl
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ from subagentd.policy.paths import PathContext, PathPolicy
 from subagentd.policy.rules import HIDDEN, Rules, is_within
 from subagentd.policy.tree_notes import Layer
 from subagentd.util.files import OpenFolder
+from subagentd.workspace.local import rule_guard
 from subagentd.workspace.local.placeholders import Placeholders
 
 # Safe even if the path has become a FIFO or a terminal since it was looked at.
@@ -96,9 +97,19 @@ class FileView:
 
     def resolve(self, path: str) -> str:
         """A path that a model gave, as its shell would resolve it. Raises Denied if hidden."""
+        return self._resolve(path, ("Read",))
+
+    def _resolve(self, path: str, tools: tuple[str, ...]) -> str:
         seen, links = self._follow(path)
+        self._check_rules(path, tools, map(self.on_host, (*links, seen)))
         self.reading.check_read(self.on_host(seen), map(self.on_host, links))
         return seen
+
+    def _check_rules(self, path: str, tools: tuple[str, ...], leads_to: Iterable[str]) -> None:
+        """For a path as it was given, and the host's paths on its way."""
+        if rules := self.reading.path_rules:
+            given = self.on_host(os.path.normpath(self._absolute(path)))
+            rule_guard.check(rules, tools, dict.fromkeys((given, *leads_to)), path)
 
     def on_host(self, path: str) -> str:
         """Where the daemon finds a resolved path."""
@@ -114,13 +125,14 @@ class FileView:
         """Open a regular file for reading."""
         plain = self.on_host(self._absolute(path))
         # Most paths hold no link, which the descriptor shows without a look at each part.
-        if not self.reading.rules.hides(plain):
+        if not (self.reading.path_rules or self.reading.rules.hides(plain)):
             with contextlib.suppress(OSError, Denied):
                 descriptor, status = self._open_regular(plain)
                 if _location(descriptor) == plain:
                     return OpenFile(descriptor, status, plain)
                 os.close(descriptor)
         if stand_in := self.reading.stand_ins.get(location := self.on_host(self._follow(path)[0])):
+            self._check_rules(path, ("Read",), [location])
             return OpenFile(*self._open_regular(stand_in), location)
         descriptor, status = self._open_regular(self.on_host(self.resolve(path)))
         return OpenFile(self._checked(descriptor), status, _location(descriptor))
@@ -147,6 +159,7 @@ class FileView:
         try:
             folder = _location(descriptor)
             rules = self.listing_rules(folder)
+            denied = self.reading.path_rules
             inside = os.path.join(folder, "")
             with os.scandir(descriptor) as entries:
                 return {
@@ -155,6 +168,12 @@ class FileView:
                     else entry.is_dir()
                     for entry in entries
                     if not rules.hides(inside + entry.name)
+                    and not (
+                        denied
+                        and denied.naming(
+                            "deny", "Read", inside + entry.name, is_folder=entry.is_dir()
+                        )
+                    )
                 }
         finally:
             os.close(descriptor)
@@ -163,7 +182,7 @@ class FileView:
         """The real path to write, following no link, for one that a model gave."""
         self._writing = self._writing or PathPolicy(self._context, writes=True)
         try:
-            target = self.on_host(self.resolve(path))
+            target = self.on_host(self._resolve(path, ("Read", "Edit")))
         except PrivatePath as private:
             self._writing.check_write(private.path)
             raise Denied(f"A link on the way is hidden. Write to {private.path}.") from None
@@ -200,7 +219,8 @@ class FileView:
 
     def _checked(self, descriptor: int) -> int:
         try:
-            self.reading.check_read(_location(descriptor))
+            self.reading.check_read(location := _location(descriptor))
+            self._check_rules(self.in_shell(location), ("Read",), [location])
         except BaseException:
             os.close(descriptor)
             raise

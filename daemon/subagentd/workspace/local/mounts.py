@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from subagentd.policy.covers import Covers
 from subagentd.policy.one_path import OnePath
 from subagentd.policy.paths import PathPolicy
 from subagentd.policy.protected import entries
 from subagentd.policy.rules import HIDDEN, READ, WRITE, is_within, lineage
 from subagentd.policy.tree_notes import Layer
 from subagentd.util.files import open_folder
+from subagentd.workspace.local.cover_mounts import add_covers
 from subagentd.workspace.local.path_watch import Identity, PathWatch, identity
 
 # Each entry is a mount.
@@ -48,6 +50,8 @@ class MountPlan(NamedTuple):
     """A path on each tmpfs that commands can write to."""
     overlays: TreeOverlays | None = None
     """For the launcher to bring along."""
+    covers: Covers = Covers()
+    """For the launcher to mount last."""
 
 
 def mount_points(policy: PathPolicy) -> dict[str, bytes | None]:
@@ -99,6 +103,12 @@ class Mounts:
 
     def plan(self, *, stages: bool = True) -> MountPlan:
         mounts, staged = dict(self._mounts), {}
+        covers, read_only = self._policy.covers, self._read_only
+        if not stages:
+            closed = add_covers(self._policy, mounts)
+            covers, read_only = Covers(), [*filter(mounts.get, read_only), *closed]
+        elif one_path := self._policy.one_path:
+            covers = covers.moved(one_path.places)
         parents = {each for path in mounts for each in lineage(os.path.dirname(path))}
         # Most mounts are a home's entries. Bubblewrap's time grows with the square of their
         # number, so the launcher makes those that hold no other.
@@ -121,13 +131,18 @@ class Mounts:
         overlays = [path for path in order if mounts[path][-1] == "--tmp-overlay"]
         return MountPlan(
             arguments,
-            self._expected,
+            {
+                path: found
+                for path, found in self._expected.items()
+                if stages or mounts.get(path) == self._mounts.get(path)
+            },
             self._links,
             staged,
-            self._read_only,
+            read_only,
             PathWatch(self._watched),
             ["/dev", *empty, *overlays[:1]],  # The overlays share one.
             self._tree_overlays(),
+            covers,
         )
 
     def _move_tree_to_checkout(self, one_path: OnePath) -> None:

@@ -4,10 +4,8 @@ import os
 import time
 from collections import defaultdict
 
+from subagentd.policy.denied_paths import SETTLED_SECONDS
 from subagentd.policy.rules import lineage
-
-# A second change within one tick of a file system's clock would leave a folder's times as they are.
-SETTLED_SECONDS = 2
 
 Identity = tuple[int, int] | None
 _Stamp = tuple[int, int, int]

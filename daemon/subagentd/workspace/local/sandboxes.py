@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
 from subagentd.policy.paths import PathContext, PathPolicy
@@ -10,6 +11,7 @@ from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.local.backend import Backend, Opener, OpenSandbox, Sandbox
 from subagentd.workspace.local.mounts import mount_points
 from subagentd.workspace.local.placeholders import Placeholders
+from subagentd.workspace.local.rule_covers import RuleCovers
 
 
 class SandboxMode(NamedTuple):
@@ -24,7 +26,15 @@ READ_ONLY = SandboxMode(writes=False, network=False)
 
 
 class Sandboxes:
-    def __init__(self, context: PathContext, backend: Backend, placeholders: Placeholders) -> None:
+    def __init__(
+        self,
+        context: PathContext,
+        backend: Backend,
+        placeholders: Placeholders,
+        note: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        self._note = note
+        self._covers = RuleCovers()
         self._context = context
         self._backend = backend
         self._placeholders = placeholders
@@ -98,9 +108,8 @@ class Sandboxes:
 
     def _current(self, mode: SandboxMode) -> Sandbox | None:
         each = self._open.get(mode)
-        return (
-            each.sandbox if each and each.watch.is_unchanged() and each.sandbox.is_alive else None
-        )
+        is_current = each and each.watch.is_unchanged() and self._covers.are_current(mode)
+        return each.sandbox if each and is_current and each.sandbox.is_alive else None
 
     async def _start(self, mode: SandboxMode) -> Sandbox:
         if mode in self._open:
@@ -120,6 +129,8 @@ class Sandboxes:
         except BaseException:
             await asyncio.to_thread(self._placeholders.release, (self, mode))
             raise
+        for text in self._covers.notes:
+            self._note(text)
         return opened.sandbox
 
     def _prepare(self, mode: SandboxMode) -> Opener:
@@ -129,6 +140,7 @@ class Sandboxes:
         policy = PathPolicy(context, writes=mode.writes, for_shell=True)
         os.makedirs(policy.scratch, 0o700, exist_ok=True)
         self._placeholders.hold((self, mode), mount_points(policy))
+        policy.covers = self._covers.plan(mode, context, policy)
         with contextlib.suppress(FileNotFoundError):  # removed meanwhile, so plan again
             return self._backend.prepare(policy, network=mode.network)
         return self._backend.prepare(policy, network=mode.network)

@@ -82,6 +82,11 @@ def make_profile(policy: PathPolicy, *, network: bool) -> Profile:
     for path in sorted(_with_parents([*levels, *policy.links])):
         if policy.rules.level(path) == WRITE:
             lines.append(f"(deny file-write-create file-write-unlink (literal {parameter(path)}))")
+    covers = policy.covers
+    # Git can still look at a hidden file, and so finds it unchanged.
+    lines += [f"(deny file-read-data file-write* (subpath {parameter(p)}))" for p in covers.hidden]
+    lines += [f"(deny file-write* (subpath {parameter(path)}))" for path in covers.read_only]
+    lines += [f"(deny file-write-unlink (literal {parameter(path)}))" for path in covers.pinned]
     lines += _DEVICES
     own_sockets = f"unix-socket (subpath {parameter(policy.scratch)})"
     lines.append(f"(allow network-bind network-inbound (local {own_sockets}))")

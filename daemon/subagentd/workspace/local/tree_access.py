@@ -5,10 +5,13 @@ import contextlib
 import logging
 import os
 import re
+from functools import partial
 
 from subagentd.policy.access import Denied
 from subagentd.policy.committing import git_folders
 from subagentd.policy.paths import PathContext
+from subagentd.policy.programs import system_program
+from subagentd.policy.tracked_files import skip_in_tree
 from subagentd.policy.tree_notes import Layer, TreeNotes
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.local.backend import Backend, SandboxError, retry_if_lost
@@ -114,11 +117,26 @@ class TreeAccess:
 
     def _look(self, notes: TreeNotes) -> None:
         env = self._context.env
+        # A child that shares the tree may have more rules, which do not bind the tree's owner.
+        if os.path.basename(self._context.scratch) == notes.tree.parent.name:
+            self._apply_rules(notes)
         self._layers = notes.layers()
         self._has_builds = bool(freshness.build_folders(self._layers, env))
         if (checkout := notes.checkout) and (others := _main_checkout(checkout)):
             tree, cwd = str(notes.tree), self._context.cwd
             self._variables = editable.python_path(env, tree, cwd, checkout, others)
+
+    def _apply_rules(self, notes: TreeNotes) -> None:
+        """To the tree's saves, and to the agent's git."""
+        rules = self._files.reading.path_rules
+        denying = [each.rule for each in rules.globs if each.rule.effect == "deny"] if rules else []
+        notes.note_denied(rules.patterns(denying) if rules and denying else None)
+        if not (rules and rules.hides_any and (checkout := notes.checkout)):
+            return
+        hiding = rules.patterns(rule for rule in denying if rule.tool == "Read")
+        if git := system_program("git", self._context.daemon_env):
+            for folder in (str(notes.tree), *notes.submodules()):
+                skip_in_tree(git, checkout, folder, partial(hiding.matches, is_folder=False))
 
     def _relocate(self) -> dict[str, str]:
         notes = self._files.reading.tree_notes

@@ -32,6 +32,7 @@ from subagentd.workspace.local.probe import Probe
 from subagentd.workspace.local.program_finder import ProgramFinder
 from subagentd.workspace.local.program_host import Confined, ProgramHost
 from subagentd.workspace.local.reaper import Reaper
+from subagentd.workspace.local.rule_guard import RuleGuard
 from subagentd.workspace.local.sandboxes import (
     Sandboxes,
 )
@@ -80,7 +81,8 @@ class LocalWorkspace:
         self._reaper = reaper
         self._watch = watch
         self._openings = NetworkOpenings(self.access, approver, network or NetworkOptions())
-        sandboxes = Sandboxes(context, probe.backend, placeholders)
+        self.rule_guard = RuleGuard(approver, self._openings.options.note)
+        sandboxes = Sandboxes(context, probe.backend, placeholders, self.rule_guard.note)
         self._permissions = Permissions(context, self.files, sandboxes, approver, probe)
         self._jobs = JobRunner(
             context, self.files, self.tree, sandboxes, self._openings, reaper, watch

@@ -15,6 +15,6 @@ def read_source() -> bytes:
     """Blocks. All its modules as one program, which needs none of the daemon's files."""
     modules = [
         (f"{__name__}.{name}", Path(__file__).with_name(f"{name}.py").read_text("utf-8"))
-        for name in ("system", "confinement", "mounting", "main")
+        for name in ("system", "confinement", "mounting", "covering", "main")
     ]
     return _LOAD.format(modules=modules).encode()

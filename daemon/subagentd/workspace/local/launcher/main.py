@@ -31,6 +31,7 @@ from subagentd.workspace.local.launcher.confinement import (
     forbid_tracing,
     restrict_process,
 )
+from subagentd.workspace.local.launcher.covering import cover
 from subagentd.workspace.local.launcher.mounting import carrying, finish_mounts, mount_overlays
 from subagentd.workspace.local.launcher.system import call, close, is_inside
 
@@ -108,7 +109,8 @@ def _serve_sandbox(
     """`namespace` holds the one with the tree's overlays, if it has any."""
     with socket.socket(fileno=channel_fd) as channel, socket.socket(fileno=lifeline_fd) as lifeline:
         try:
-            mounts, overlays, network, landlock, (niceness, score) = marshal.loads(_read(request))
+            mounts, covers, overlays, network, landlock, priority = marshal.loads(_read(request))
+            niceness, score = priority
             pid = _first_process(lifeline)
             call("unshare", _CLONE_FS)
             if overlays and not namespace:
@@ -116,6 +118,7 @@ def _serve_sandbox(
             with carrying(namespace[0], *overlays) if overlays else contextlib.nullcontext():
                 _join(pid, network)
             finish_mounts(*mounts)
+            cover(*covers)
             drop_capabilities()
             bars_sockets = confine(network, landlock)
             os.nice(niceness)  # It too belongs to the thread.
@@ -135,7 +138,7 @@ def _serve_from_inside(request: int, channel_fd: int) -> None:
         oom_score = _OomScore()
         forbid_tracing()
         _require_pidfds()
-        mounts, _, network, landlock, (niceness, score) = marshal.loads(_read(request))
+        mounts, _, _, network, landlock, (niceness, score) = marshal.loads(_read(request))
         finish_mounts(*mounts)
         bars_sockets = confine(network, landlock)
         os.nice(niceness)

@@ -12,7 +12,7 @@ from subagentd.workspace.local.launcher.system import call
 _OPEN_TREE, _MOVE_MOUNT = 428, 429
 _AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_RECURSIVE = -100, 0x100, 0x8000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MNT_DETACH = 1, 4, 2
-_CLONE_NEWNS, _NO_DEVICES_OR_SETUID = 0x20000, 6
+_CLONE_NEWNS, _NO_DEVICES_OR_SETUID, _NOEXEC = 0x20000, 6, 8
 _REMOUNT_READ_ONLY = 0x1027  # MS_BIND, MS_REMOUNT, MS_NODEV, MS_NOSUID and MS_RDONLY
 # Without `volatile`, unmounting waits until the whole disk is synced.
 _OVERLAY = "userxattr,volatile,lowerdir={},upperdir={},workdir={}"
@@ -26,20 +26,38 @@ def finish_mounts(
 ) -> None:
     _check_mounts(expected)
     for link in links:
-        _bind(link, link)  # A mount point cannot be replaced.
+        bind(link, link)  # A mount point cannot be replaced.
     for staging, names in staged.items():
         _unstage(staging, names)
     for path in read_only:
         call("mount", None, path, None, _REMOUNT_READ_ONLY, None)
 
 
-def _check_mounts(expected: dict[str, tuple[int, int] | None]) -> None:
+def mount_points() -> set[str]:
     with open("/proc/1/mountinfo", "rb") as file:
-        mounted = {line.split(b" ")[4] for line in file}
+        listed = [line.split(b" ")[4] for line in file]
+    return {
+        os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), each))
+        for each in listed
+    }
+
+
+def seal(path: str) -> None:
+    """Make a mount read-only. The kernel would refuse to lift its `noexec`."""
+    if not (flags := os.statvfs(path).f_flag) & os.ST_RDONLY:
+        call("mount", None, path, None, _REMOUNT_READ_ONLY | (flags & _NOEXEC), None)
+
+
+def remove_staging(staging: str) -> None:
+    call("umount2", staging, _MNT_DETACH)
+    os.rmdir(staging)
+
+
+def _check_mounts(expected: dict[str, tuple[int, int] | None]) -> None:
+    mounted = mount_points()
     for path, identity in expected.items():
-        listed = re.sub(rb"[ \t\n\\]", lambda found: b"\\%03o" % found[0][0], os.fsencode(path))
         status = os.lstat(path)
-        if listed not in mounted or identity not in (None, (status.st_dev, status.st_ino)):
+        if path not in mounted or identity not in (None, (status.st_dev, status.st_ino)):
             raise OSError(f"{path} changed while the sandbox was starting")
 
 
@@ -49,12 +67,11 @@ def _unstage(staging: str, names: list[str]) -> None:
         with contextlib.suppress(FileNotFoundError):
             make = os.mkdir if stat.S_ISDIR(os.lstat(source).st_mode) else os.mknod
             make(target)
-            _bind(source, target)
-    call("umount2", staging, _MNT_DETACH)
-    os.rmdir(staging)
+            bind(source, target)
+    remove_staging(staging)
 
 
-def _bind(source: str, target: str) -> None:
+def bind(source: str, target: str) -> None:
     """The new mount is as read-only as its source. Unlike bubblewrap, this can mount a link."""
     _attach(_clone(source), target)
 
@@ -83,7 +100,7 @@ def mount_overlays(tree: str, layers: list[tuple[str, str, str]]) -> tuple[int, 
             folders = (lower, f"{store}/upper", f"{store}/work")
             options = _OVERLAY.format(*(stack.enter_context(_pinned(each)) for each in folders))
             call("mount", "overlay", f"{store}/merged", "overlay", _NO_DEVICES_OR_SETUID, options)
-        _bind(f"{store}/merged", target)
+        bind(f"{store}/merged", target)
     return os.open("/proc/thread-self/ns/mnt", os.O_RDONLY), os.open(tree, os.O_PATH)
 
 
