@@ -102,7 +102,7 @@ def fit_rules(runner: RunnerPlan, access: Access, hooks: Iterable[Hook]) -> list
 def _binds(rule: Rule, access: Access) -> bool:
     """Its tools are its own, so only the sandbox stands between it and anything."""
     is_about_paths = rule.tool in ("Read", "Edit") and rule.specifier is not None
-    return access.sandboxed and is_about_paths and rule.effect != "allow"
+    return access.sandboxed and is_about_paths and rule.effect == "deny"
 
 
 def _is_guard(entry: Rule | Hook, runner: RunnerPlan, access: Access) -> bool:
