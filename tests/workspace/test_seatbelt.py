@@ -8,7 +8,8 @@ import pytest
 
 from subagentd.config.rules.definitions import Rule
 from subagentd.policy.access import Access
-from subagentd.policy.paths import PathContext, PathPolicy
+from subagentd.policy.path_context import PathContext
+from subagentd.policy.paths import PathPolicy
 from subagentd.policy.rules import HIDDEN, WRITE, is_within, lineage
 from subagentd.workspace.local.rule_covers import RuleCovers
 from subagentd.workspace.local.seatbelt_profile import make_profile

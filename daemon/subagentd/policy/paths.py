@@ -4,11 +4,9 @@ import contextlib
 import functools
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from subagent_protocol.places import Places
 from subagentd.policy import (
     committing,
     git_config,
@@ -18,33 +16,18 @@ from subagentd.policy import (
     toolchains,
 )
 from subagentd.policy import known_places as known
-from subagentd.policy.access import Access, Denied, PrivatePath
+from subagentd.policy.access import Denied, PrivatePath
 from subagentd.policy.caches import MovedCaches, writable_caches
 from subagentd.policy.covers import Covers
 from subagentd.policy.homes import Homes
 from subagentd.policy.links import read_link, resolve
 from subagentd.policy.one_path import OnePath
+from subagentd.policy.path_context import PathContext
 from subagentd.policy.path_rules import PathRules, limiting_paths
-from subagentd.policy.programs import own_code, system_program
+from subagentd.policy.protected_paths import ProtectedPaths, is_start_up
 from subagentd.policy.rules import HIDDEN, READ, WRITE, Rules, is_within, lineage
 from subagentd.policy.tracked_files import SETTINGS_FOR_STAND_INS
 from subagentd.policy.tree_notes import TreeNotes, alias_of, tree_holding
-
-
-class PathContext(NamedTuple):
-    """Who works where."""
-
-    cwd: str
-    root: str
-    scratch: str
-    isolated_from: str | None
-    env: Mapping[str, str]
-    access: Access
-    places: Places
-    daemon_env: Mapping[str, str]
-    approved: tuple[str, ...] = ()
-    """Private paths that a person let it read: real ones, and the links on the way to them."""
-    may_commit: bool = False
 
 
 class PathPolicy:
@@ -219,7 +202,7 @@ class PathPolicy:
         homes = [
             home for home in self.writable_homes if is_within(home, area) and is_within(path, home)
         ]
-        if any(_is_start_up(os.path.relpath(path, home)) for home in homes):
+        if any(is_start_up(os.path.relpath(path, home)) for home in homes):
             return True
         names = os.path.relpath(path, area).split("/")
         if self._context.isolated_from and area == self.root and names[0] == ".git":
@@ -386,58 +369,17 @@ class PathPolicy:
                 yield self._real(path)
 
     def _protect(self, all_of_root: bool) -> None:
-        """Git must be able to rewrite any file of a worktree. Saving it keeps these paths out."""
-        context, git_folder = self._context, f"{self.root}/.git"
-        searched = [folder for folder in self._writable if all_of_root or folder != self.root]
-        is_runner = isinstance(context.access.copies, tuple)
-        paths = {
-            path
-            for name in known.PROTECTED_NAMES
-            for path in [os.path.join(self.root, name)]
-            if name not in known.RUNNERS_NAMES or is_runner or os.path.lexists(path)
-        }
-        self.placeholder_contents = {
-            f"{self.root}/{n}": text for n, text in known.PROTECTED_FILES.items()
-        }
-        for folder in searched:
-            paths.update(protected.named_in(folder))
-        if searched and (git := system_program("git", context.daemon_env)):
-            for repository in filter(None, (self.root, context.isolated_from)):
-                paths.update(protected.named_by_git(git, repository, self.root, context.env))
-        if not all_of_root:
-            paths = {git_folder, *(path for path in paths if not is_within(path, self.root))}
-        paths.update(protected.git_folders(self.root))
-        modules = self.tree_notes.submodules() if self.tree_notes else []
-        private = [git_folder, *(f"{each}/.git" for each in modules)]
-        for folder in filter(os.path.isdir, private if context.isolated_from else ()):
-            paths.discard(folder)
-            in_git = {f"{folder}/{n}": text for n, text in known.PROTECTED_IN_GIT.items()}
-            self.placeholder_contents |= in_git
-            paths.update(in_git)
-        if context.may_commit:
-            paths -= self._open_git_folders(paths)
-        paths.update([link for path in paths for link in protected.links_in(path)])
-        paths.update(f"{home}/{name}" for home in self.homes for name in known.DEFINITIONS_IN_HOME)
-        paths.update(f"{context.places.config}/{name}" for name in known.DEFINITIONS_IN_CONFIG)
-        paths.update(own_code().difference(self._writable))
-        for home in self.writable_homes:
-            paths.update(each.path for each in protected.entries(home) if _is_start_up(each.name))
-            paths.update(protected.links_in(f"{home}/.config"))
-        for path in sorted(paths):
+        found = ProtectedPaths(
+            self._context, self.root, self._writable, self.tree_notes, all_of_root
+        )
+        found.add_definitions(self.homes, self.writable_homes)
+        self.placeholder_contents = found.placeholder_contents
+        self.rules.grants |= dict.fromkeys(found.opened, WRITE)
+        for path in sorted(found.paths):
             self._limit(path, READ)
         for folder in self._writable:
             if folder != self.root and not _is_memory(folder) and self._is_in_protected(folder):
                 self.rules.limit(folder, READ)
-
-    def _open_git_folders(self, paths: set[str]) -> set[str]:
-        """Makes them writable, and adds to `paths` what in them must not be."""
-        folders = committing.git_folders(self.root)
-        for folder in folders:
-            self.rules.grants[folder] = WRITE
-            inside = committing.protected_in(folder)
-            self.placeholder_contents |= inside
-            paths.update(inside)
-        return set(folders)
 
     def _is_in_protected(self, folder: str) -> bool:
         above = (each for each in lineage(folder) if is_within(each, self.root))
@@ -452,10 +394,6 @@ def _homes_opened(homes: Homes, opened: list[str]) -> set[str]:
         if any(is_within(parent, path) for path in opened):
             found.update(each.path for each in protected.entries(parent))
     return found
-
-
-def _is_start_up(path_in_home: str) -> bool:
-    return path_in_home.startswith(".") or path_in_home.split("/")[0] in known.PROTECTED_IN_HOME
 
 
 def _is_memory(folder: str) -> bool:

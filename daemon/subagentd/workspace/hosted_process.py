@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Literal, NamedTuple, cast
 
 from subagentd.policy.access import Denied
-from subagentd.policy.paths import PathContext
+from subagentd.policy.path_context import PathContext
 from subagentd.policy.rules import is_within
 
 _STDERR_BYTES = 8192

@@ -1,7 +1,8 @@
 """The variables that a workspace's programs start with."""
 
 from subagent_protocol.environment import needed_by_python
-from subagentd.policy.paths import PathContext, PathPolicy
+from subagentd.policy.path_context import PathContext
+from subagentd.policy.paths import PathPolicy
 
 # Nobody is there to page, type a password or close an editor.
 _NON_INTERACTIVE = {

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 from subagent_protocol.places import Places
 from subagentd.policy.access import Access, Approver
-from subagentd.policy.paths import PathContext
+from subagentd.policy.path_context import PathContext
 from subagentd.util.files import open_folder
 from subagentd.workspace.local.backend import Backend
 from subagentd.workspace.local.bubblewrap import Bubblewrap

@@ -14,7 +14,8 @@ from subagent_protocol.places import expand_home
 from subagentd.policy.access import Denied, PrivatePath
 from subagentd.policy.links import read_link, resolve
 from subagentd.policy.one_path import OnePath
-from subagentd.policy.paths import PathContext, PathPolicy
+from subagentd.policy.path_context import PathContext
+from subagentd.policy.paths import PathPolicy
 from subagentd.policy.rules import HIDDEN, Rules, is_within
 from subagentd.policy.tree_notes import Layer
 from subagentd.util.files import OpenFolder

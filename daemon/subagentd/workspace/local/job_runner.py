@@ -10,7 +10,7 @@ from msgspec import UNSET
 
 from subagentd.config.settings.resource_limits import ResourceLimits
 from subagentd.policy.access import Denied
-from subagentd.policy.paths import PathContext
+from subagentd.policy.path_context import PathContext
 from subagentd.util.shortage import outwait_shortage
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.base import (

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from subagent_protocol.approvals import Permission
 from subagentd.policy.access import Approver, Denied, PrivatePath
 from subagentd.policy.committing import GitFolderGuard, git_folders
-from subagentd.policy.paths import PathContext
+from subagentd.policy.path_context import PathContext
 from subagentd.policy.programs import system_program
 from subagentd.policy.rules import is_within
 from subagentd.util.uninterrupted import uninterrupted

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from subagent_protocol.places import Places
 from subagentd.policy.access import Access
-from subagentd.policy.paths import PathContext
+from subagentd.policy.path_context import PathContext
 from subagentd.util.shortage import is_shortage, outwait_shortage, shortage_named_in
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.local.backend import Backend, SandboxError, SandboxLost, retry_if_lost

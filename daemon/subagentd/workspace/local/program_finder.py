@@ -6,7 +6,7 @@ import shutil
 import tempfile
 
 from subagentd.policy.access import Denied
-from subagentd.policy.paths import PathContext
+from subagentd.policy.path_context import PathContext
 from subagentd.policy.rules import is_within
 from subagentd.workspace.local.file_view import FileView
 from subagentd.workspace.local.job_runner import refuse_nul

@@ -12,7 +12,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from subagentd.policy.access import Denied
-from subagentd.policy.paths import PathContext
+from subagentd.policy.path_context import PathContext
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.hosted_process import HostedProcess, Program, prepare_state
 from subagentd.workspace.local.file_view import FileView

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from subagent_protocol.places import Places
 from subagentd.policy.access import Access
-from subagentd.policy.paths import PathContext, PathPolicy
+from subagentd.policy.path_context import PathContext
+from subagentd.policy.paths import PathPolicy
 from subagentd.workspace.local.backend import SandboxError
 from subagentd.workspace.local.bubblewrap import Bubblewrap
 from subagentd.workspace.local.reaper import Reaper

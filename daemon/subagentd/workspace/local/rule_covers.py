@@ -4,7 +4,8 @@ from collections.abc import Hashable, Sequence
 
 from subagentd.policy.covers import Covers, plan_covers
 from subagentd.policy.denied_paths import DeniedPaths, Findings
-from subagentd.policy.paths import PathContext, PathPolicy
+from subagentd.policy.path_context import PathContext
+from subagentd.policy.paths import PathPolicy
 from subagentd.policy.programs import system_program
 from subagentd.policy.tracked_files import tracked_in
 

@@ -6,7 +6,8 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
-from subagentd.policy.paths import PathContext, PathPolicy
+from subagentd.policy.path_context import PathContext
+from subagentd.policy.paths import PathPolicy
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.local.backend import Backend, Opener, OpenSandbox, Sandbox
 from subagentd.workspace.local.mounts import mount_points

@@ -9,7 +9,7 @@ from functools import partial
 
 from subagentd.policy.access import Denied
 from subagentd.policy.committing import git_folders
-from subagentd.policy.paths import PathContext
+from subagentd.policy.path_context import PathContext
 from subagentd.policy.programs import system_program
 from subagentd.policy.tracked_files import skip_in_tree
 from subagentd.policy.tree_notes import Layer, TreeNotes

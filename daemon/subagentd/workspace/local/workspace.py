@@ -13,7 +13,7 @@ from subagent_protocol.approvals import Permission
 from subagentd.policy.access import Approver, PrivatePath
 from subagentd.policy.env_files import ProjectSecrets, named_in
 from subagentd.policy.hosts import Target
-from subagentd.policy.paths import PathContext
+from subagentd.policy.path_context import PathContext
 from subagentd.policy.secrets import CONTEXT_CHARS, refuse_markers
 from subagentd.util.shortage import outwait_shortage
 from subagentd.workspace.base import (
