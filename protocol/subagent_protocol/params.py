@@ -76,7 +76,10 @@ class Spawn(RunOptions, kw_only=True):
 
 
 class AgentRef(Params, kw_only=True):
-    """`id` is an id, a name, or a unique prefix of an id. `cwd` confines names to a project."""
+    """`id` is an id, a name, or a unique prefix of an id. `cwd` confines names to a project.
+
+    A name means the newest agent that has it.
+    """
 
     id: Label
     cwd: Folder | None = None

@@ -92,6 +92,14 @@ async def test_an_agent_is_found_by_name_or_prefix_and_doubt_is_refused(rpc, rep
         assert (await rpc.refused("agents.get", id=text)).kind == "notFound"
 
 
+async def test_a_name_means_its_newest_agent_so_a_script_works_twice(rpc):
+    for text in ("old", "new"):
+        script = steps(call("write", path="a", content=text), {"text": text})
+        first = await rpc.spawn(script, name="fixer", isolation="worktree")
+        second = await rpc.run("hi", after=["fixer"])
+        assert (second["after"], (await rpc.wait("fixer"))["result"]) == ([first], text)
+
+
 async def test_lists_are_filtered_and_paged_newest_first(rpc, root):
     done = [(await rpc.run("hi", type=kind))["id"] for kind in ("Plan", "Explore", "Plan")]
     elsewhere = await rpc.spawn(steps(HANG), cwd=str(root))

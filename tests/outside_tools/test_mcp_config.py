@@ -156,3 +156,11 @@ def test_a_schema_that_its_references_make_too_deep_is_not_offered():
     links = {f"d{n}": {"properties": {"a": {"$ref": f"#/$defs/d{n + 1}"}}} for n in range(40)}
     with pytest.raises(UnusableSchema, match="nested more than 64 levels"):
         parameters_for({"$defs": links, "$ref": "#/$defs/d0"})
+
+
+def test_a_tilde_is_the_home_only_where_a_path_starts():
+    args = ["~", "~/a", "--in=~/b", "~1.2", "a~/b", "${GIVEN}"]
+    server = read_server("s", {"command": "s", "args": args, "env": {"DATA": "~/d"}})
+    filled, _ = server.expanded({"HOME": "/h", "GIVEN": "~/e"})
+    assert filled.args == ("/h", "/h/a", "--in=/h/b", "~1.2", "a~/b", "~/e")
+    assert filled.env == (("DATA", "/h/d"),)

@@ -13,7 +13,7 @@ from subagentd.config.mcp.server_list import McpServers, read_servers
 from tests.outside_tools.test_mcp_servers import UNRULY
 from tests.support.model import call, steps
 from tests.support.needs import require
-from tests.support.repo import write_files
+from tests.support.repo import git, write_files
 
 IN_PROJECT = {"command": sys.executable, "args": ["tools/server.py"]}
 
@@ -67,6 +67,16 @@ async def test_one_from_the_project_has_only_the_agents_rights(start, repo, home
 
     assert "reached" in (await shell(rpc, fetch, network=True))[1]
     assert "reached" not in (await shell(rpc, fetch))[1]
+
+
+async def test_the_project_variables_name_the_agents_own_tree(start, repo, env):
+    entry = {"args": ["${workspaceFolder}/tools/server.py"], "env": {"AT": "${CLAUDE_PROJECT_DIR}"}}
+    git(repo, "add", "-A")
+    git(repo, "commit", "-m", "Add a server")
+    rpc = await start(s=IN_PROJECT | entry)
+    callers = env | {"CLAUDE_PROJECT_DIR": "/another/project"}
+    notes, listed = await shell(rpc, 'touch "$AT/made"; ls', isolation="worktree", env=callers)
+    assert (notes, "made" in listed, (repo / "made").exists()) == ([], True, False)
 
 
 async def test_any_other_has_the_network_and_sees_nothing_that_agents_write(

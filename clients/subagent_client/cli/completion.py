@@ -100,10 +100,10 @@ def _matching(found: dict[str, str], incomplete: str) -> list[CompletionItem]:
 
 
 async def _agents(client: Client) -> dict[str, str]:
-    """An id is good anywhere, and a name only in its project."""
+    """An id is good anywhere, and a name only in its project, where it means the newest."""
     here = await client.list(project=True, limit=NEWEST_AGENTS)
     anywhere = await client.list(limit=NEWEST_AGENTS)
-    pairs = [(a.name, a) for a in here] + [(a.id, a) for a in (*here, *anywhere)]
+    pairs = [(a.name, a) for a in reversed(here)] + [(a.id, a) for a in (*here, *anywhere)]
     return {word: f"{describe.status(a)}: {a.description}" for word, a in pairs if word}
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 from typing import Any, BinaryIO
 
 import click
@@ -10,6 +11,7 @@ from subagent_client.client import Client
 from subagent_client.display import output
 from subagent_client.display.output import ExitStatus
 from subagent_protocol.errors import quote
+from subagent_protocol.file_content import as_text
 from subagent_protocol.records import AgentRecord
 
 MAX_LINES = 10_000
@@ -19,7 +21,7 @@ MAX_BYTES = 16 << 20
 async def spawn_each(
     client: Client, prompt: str, file: BinaryIO, options: dict[str, Any], *, as_json: bool
 ) -> ExitStatus:
-    lines = _lines(file)
+    lines = read_items(file)
     if not options["group"]:
         options["group"] = f"each-{os.urandom(3).hex()}"
         output.note(f"To get the results: subagent wait --group {options['group']}")
@@ -50,12 +52,19 @@ async def spawn_each(
     return ExitStatus.OK
 
 
-def _lines(file: BinaryIO) -> list[str]:
+def read_items(file: BinaryIO) -> list[str]:
     data = file.read(MAX_BYTES + 1)
+    limits = f"--each takes 1 to {MAX_LINES:,} lines, and at most 16 MiB."
+    if len(data) > MAX_BYTES:
+        raise click.UsageError(limits)
     try:
-        lines = [line.strip() for line in data.decode("utf-8-sig").split("\n") if line.strip()]
+        text = as_text(data, "strict")
     except UnicodeError:
         raise click.UsageError("The file of --each is not UTF-8. Save it as UTF-8.") from None
-    if len(data) > MAX_BYTES or not 0 < len(lines) <= MAX_LINES:
-        raise click.UsageError(f"--each takes 1 to {MAX_LINES:,} lines, and at most 16 MiB.")
-    return lines
+    if text is None:
+        raise click.UsageError("The file of --each is binary. Give UTF-8 text, an item a line.")
+    # Lists that were joined have a byte-order mark where each began.
+    lines = [line.lstrip("\ufeff").strip() for line in re.split("[\r\n]", text)]
+    if not 0 < len(items := [line for line in lines if line]) <= MAX_LINES:
+        raise click.UsageError(limits)
+    return items

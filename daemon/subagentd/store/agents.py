@@ -174,10 +174,14 @@ class AgentStore:
     async def matching(
         self, reference: str, find_project: Callable[[], Awaitable[str | None]]
     ) -> list[AgentRecord]:
-        """A few of the agents with this id, else this name, else this start of an id."""
+        """By id, else the newest of this name in each project, else by the start of an id."""
 
         def query(db: sqlite3.Connection, *attempts: dict[str, str | None]) -> list[AgentRecord]:
-            for clause, values in map(where, attempts):
+            for conditions in attempts:
+                clause, values = where(conditions)
+                if "name = ?" in conditions:
+                    newest = f"SELECT max(serial) FROM agents WHERE {clause} GROUP BY +project"
+                    clause = f"serial IN ({newest})"
                 sql = f"SELECT record FROM agents WHERE {clause} LIMIT {CANDIDATES}"
                 if rows := db.execute(sql, values).fetchall():
                     return [self._record(record) for (record,) in rows]

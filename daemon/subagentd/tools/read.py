@@ -7,10 +7,11 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta
 
+from subagent_protocol.file_content import media_type
 from subagentd.policy.secrets import CONTEXT_CHARS
 from subagentd.tools import file_versions
 from subagentd.tools.base import READS, ToolError
-from subagentd.tools.images import media_type, read_image
+from subagentd.tools.images import read_image
 from subagentd.tools.output import MAX_BYTES, MAX_LINES, decode, head, with_note
 from subagentd.tools.text_file import BLOCK_BYTES, is_utf8, require_text
 from subagentd.tools.typed import Arguments, Count, LocalTool, TypedTool, Why

@@ -22,6 +22,8 @@ _WORD = r"\w[\w.+=~%/-]*+"
 _WHOLE_SECRET = re.compile(rf"((?i:bearer|basic|token) )?{_WORD}")
 _NAMED = re.compile(rf"(?<![\w-])([\w-]++)(=|: ?)((?i:bearer|basic|token) )?{_WORD}")
 _PASSWORD = re.compile(r"(://[\w.%-]*+:)[\w.+=~%!*-]++(?=@)")
+_HOME = re.compile(r"\A((?:--?[\w-]+=)?)~(?=/|\Z)")
+PROJECT_VARIABLES = ("CLAUDE_PROJECT_DIR", "workspaceFolder")
 _HIDDEN = "<hidden>"
 _KINDS = {"stdio": "command", "http": "url", "streamablehttp": "url"}
 
@@ -80,7 +82,7 @@ class McpServer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
         return f"run the MCP server {shown}"
 
     def expanded(self, variables: Mapping[str, str]) -> tuple["McpServer", set[str]]:
-        """Itself with `${VAR}` filled in, and the secrets that it then holds. Raises ValueError."""
+        """Itself with `${VAR}` and `~` filled in, and the secrets in it. Raises ValueError."""
         secrets: set[str] = set()
 
         def value_of(found: re.Match[str]) -> str:
@@ -95,11 +97,14 @@ class McpServer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
         def fill(text: str) -> str:
             return _VARIABLE.sub(value_of, text)
 
+        def fill_word(text: str) -> str:
+            return fill(_HOME.sub(r"\1${HOME:-~}", text))
+
         server = replace(
             self,
             command=fill(self.command),
-            args=tuple(map(fill, self.args)),
-            env=tuple((name, fill(value)) for name, value in self.env),
+            args=tuple(map(fill_word, self.args)),
+            env=tuple((name, fill_word(value)) for name, value in self.env),
             cwd=fill(self.cwd),
             state=tuple(map(fill, self.state)),
             url=fill(self.url),

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from subagent_protocol.places import expand_home
-from subagentd.config.mcp.server import McpServer
+from subagentd.config.mcp.server import PROJECT_VARIABLES, McpServer
 from subagentd.policy.access import Access
 from subagentd.policy.rules import is_within, lineage
 from subagentd.policy.tree_notes import tree_holding
@@ -89,8 +89,9 @@ def place_of(workspace: Workspace, project: str, state: Path, secrets: Mapping[s
         if name.upper() in (*_INHERITED, *CONNECTION_VARIABLES)
     }
     env["PATH"] = os.pathsep.join(path) or os.defpath
-    variables = {**workspace.env, **secrets, **env}
-    return Place(real(project), tree or real(project), workspace.access, writable, env, variables)
+    root = tree or real(project)
+    variables = {**workspace.env, **secrets, **env, **dict.fromkeys(PROJECT_VARIABLES, root)}
+    return Place(real(project), root, workspace.access, writable, env, variables)
 
 
 def confine(

@@ -6,9 +6,10 @@ import tempfile
 
 import mcp.types as sdk
 
+from subagent_protocol.file_content import media_type
 from subagent_protocol.messages import Image
 from subagentd.tools.base import ToolError
-from subagentd.tools.images import media_type, read_image
+from subagentd.tools.images import read_image
 from subagentd.tools.mcp.messages import Launch, Reply
 from subagentd.tools.output import MAX_BYTES, head, valid, with_note, without_cut_word
 
