@@ -48,6 +48,7 @@ _READS = frozenset(
     for method in (
         *(methods.GET, methods.LIST, methods.TRANSCRIPT, methods.DIFF, methods.APPROVALS_LIST),
         *(methods.TYPES_LIST, methods.TYPES_GET, methods.USAGE, methods.DISCOVER),
+        methods.RULES_LIST,
     )
 )
 _UNREAD = (

@@ -23,6 +23,8 @@ class SkippedHook(NamedTuple):
     event: str
     matcher: object
     reason: NotHonoured
+    landmark: str
+    """A string by which to find it in its file."""
 
     def __str__(self) -> str:
         return f"{quote(self.event, 40)} hook that is not run, as it {self.reason}"
@@ -37,10 +39,12 @@ def read_hooks(
             matcher = fields.get("matcher")
             # A lone handler in place of a group is a common slip, and can mean only one thing.
             for handler in _each(fields.get("hooks", group)):
+                given = _folded(handler)
                 try:
-                    yield _hook(_event(str(written), events), matcher, _folded(handler), source)
+                    yield _hook(_event(str(written), events), matcher, given, source)
                 except NotHonoured as reason:
-                    yield SkippedHook(str(written), matcher, reason)
+                    landmark = given.get("command") or given.get("prompt") or given.get("url")
+                    yield SkippedHook(str(written), matcher, reason, str(landmark or ""))
 
 
 def as_written(hooks: Iterable[Hook]) -> dict[str, Any]:
@@ -61,11 +65,13 @@ def _folded(value: object) -> dict[str, Any]:
 
 
 def _event(written: str, events: Mapping[str, HookEvent]) -> HookEvent:
+    if not written[:1].isalpha():
+        raise Unneeded("is commented out")
     if event := events.get(fold(written)):
         return event
     if meant := misspelling_of(fold(written), EVENTS):
         raise Mistyped(f"has no such event (did you mean {EVENTS[meant]}?)")
-    raise Unneeded(f"has an event other than {', '.join(EVENTS.values())}")
+    raise Unneeded(f"is for none of {', '.join(EVENTS.values())}")
 
 
 def _hook(event: HookEvent, matcher: object, fields: dict[str, Any], source: str) -> Hook:

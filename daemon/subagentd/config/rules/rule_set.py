@@ -1,6 +1,7 @@
 """The rules and hooks in the content of one settings file, and what cannot be honoured. Pure."""
 
 import json
+import re
 from typing import Any, Literal, get_args
 
 from subagent_protocol.errors import quote
@@ -21,6 +22,7 @@ _ALTERNATIVES = {
     "defaultmode": "; a type's tools and the sandbox decide what an agent may do",
     "additionaldirectories": "; use readablePaths or writablePaths in subagents.json",
 }
+_LOOKS_ABSOLUTE = re.compile(r"/(Users|home|root|etc|usr|var)/")
 _MAX_PROBLEMS = 500
 
 
@@ -41,7 +43,7 @@ class RuleSet:
 
     def _read_field(self, key: str, value: Any) -> None:
         name = fold(key)
-        if not value:
+        if not value or not key[:1].isalpha():  # `_hooks` is how JSON is commented out
             return
         if name == "disableallhooks" and value is True:
             self.disables_hooks = True
@@ -51,14 +53,16 @@ class RuleSet:
             self._report(weight, f"`{key}` must be an object", key)
         elif name == "permissions":
             for inner, entries in value.items():
-                self._read_permission(inner, entries)
+                if inner[:1].isalpha():
+                    self._read_permission(inner, entries)
         elif name == "hooks":
             self._read_hooks(value)
         elif name in _EFFECTS:
             weight = "harmless" if name == "allow" else "gap"
             self._report(weight, f"`{key}` is not read here; move it into `permissions`", key)
         elif isinstance(value, dict) and (meant := misspelling_of(name, KEYS)):
-            self._report("fault", f"{quote(key)} is no key (did you mean `{meant}`?)", key)
+            weight = "fault" if {"deny", "ask"} & set(map(fold, value)) else "gap"
+            self._report(weight, f"{quote(key)} is not read (did you mean `{meant}`?)", key)
 
     def _read_permission(self, key: str, entries: Any) -> None:
         name = fold(key)
@@ -81,8 +85,13 @@ class RuleSet:
                 raise Mistyped("is not a string")
             for tool, specifier in parse_rule(text, effect):
                 self.rules.append(Rule(effect, tool, specifier, self._source, self._anchor))
+                if tool in ("Read", "Edit") and _LOOKS_ABSOLUTE.match(specifier or ""):
+                    message = f"starts at {self._anchor}; an absolute path needs two slashes"
+                    self._report(
+                        "harmless", f"the {effect} {short_name(text)} {message}", key, text
+                    )
         except NotHonoured as reason:
-            message = f"the {effect} rule {short_name(text)} is not applied: it {reason}"
+            message = f"the {effect} {short_name(text)} is not applied: it {reason}"
             self._report(_weight(reason, restricts=effect != "allow"), message, key, text)
 
     def _read_hooks(self, value: dict[str, Any]) -> None:
@@ -93,7 +102,7 @@ class RuleSet:
             weight = _weight(found.reason, restricts=True)
             if weight == "fault" and not misspelling_of(fold(found.event), ["pretooluse"]):
                 weight = "gap"
-            self._report(weight, f"has a {found}", found.event)
+            self._report(weight, f"has a {found}", found.event, found.landmark)
 
     def _report(self, weight: Weight, message: str, *landmarks: str) -> None:
         """The line is that of the last of some strings, each found after the one before."""

@@ -6,6 +6,7 @@ No message quotes a specifier, since a saved command may hold a key.
 import re
 from fnmatch import fnmatchcase
 
+from subagent_protocol.environment import is_secret
 from subagent_protocol.spelling import fold
 from subagentd.config.formats.field_values import misspelling_of
 from subagentd.config.mcp import tool_patterns
@@ -31,6 +32,7 @@ _ABSENT_TOOLS = re.compile(
     r"|shareonboardingguide|slashcommand|toolsearch|waitformcpservers|websearch|workflow"
 )
 _NAME = re.compile(r"[\w*.:-]{1,200}")
+_NEXT_RULE = re.compile(rf"\)[\s,;]{{0,9}}(?:{'|'.join(_TOOLS)})\(")
 # Claude Code can also match any other argument of a call, as `Tool(argument:value)`.
 _MAIN_ARGUMENT = re.compile(r"(?:command|file_path|notebook_path|path|url)\s*:\s*(?![\s*]*$)")
 _OTHER_ARGUMENT = {
@@ -55,13 +57,16 @@ class Mistyped(NotHonoured):
 
 def short_name(text: str) -> str:
     name, bracket, _ = text.strip().partition("(")
-    return f"`{name}{'(…)' * bool(bracket)}`" if re.fullmatch(r"[\w*-]{1,80}", name) else "entry"
+    is_name = re.fullmatch(r"[\w*-]{1,80}", name) and not is_secret("", name)
+    return f"rule `{name}{'(…)' * bool(bracket)}`" if is_name else "entry"
 
 
 def parse_rule(text: str, effect: Effect) -> list[tuple[str, str | None]]:
     """Each tool with its specifier. Only a restriction is ever read as more than it says."""
     name, bracket, rest = (part.strip() for part in text.partition("("))
     tool = _NAMES.get(fold(name))
+    if re.match(r"\s*(#|//\s)", text):
+        raise Unneeded("is a comment")
     if not (tool or _NAME.fullmatch(name)):
         begins_well = fold(name.partition(" ")[0]) in ("bash", "read", "edit", "write")
         kind = Mistyped if begins_well and name[0].isupper() else NotHonoured
@@ -73,6 +78,8 @@ def parse_rule(text: str, effect: Effect) -> list[tuple[str, str | None]]:
     specifier = None if (inner := rest[:-1].strip()) in ("", "*") else inner
     if bracket and not inner and effect == "allow":
         raise NotHonoured("has nothing in its brackets")
+    if _NEXT_RULE.search(inner):
+        raise Mistyped("holds several rules; give each a string of its own")
     if "\0" in inner:
         raise Mistyped("holds a NUL character")
     if tool_patterns.is_pattern(name):
