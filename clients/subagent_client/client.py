@@ -25,6 +25,7 @@ from subagent_protocol.methods import Method, P, R
 from subagent_protocol.records import AgentRecord, Status
 from subagent_protocol.schedules import AddSchedule, Schedule, When
 from subagent_protocol.wire import ThinkingLevel
+from subagent_protocol.workflows import RunWorkflow
 
 PAGE_SIZE = 1000
 SHUT_DOWN = "This client has shut the daemon down."
@@ -60,6 +61,12 @@ REPEATABLE = frozenset(
         methods.TYPES_LIST,
         methods.USAGE,
         methods.WAIT,
+        methods.WORKFLOW_CHECK,
+        methods.WORKFLOW_GET,
+        methods.WORKFLOW_LIST,
+        methods.WORKFLOW_RUN,
+        methods.WORKFLOW_RUNS,
+        methods.WORKFLOW_STOP,
     }
 )
 
@@ -185,7 +192,7 @@ class Client:
                 await backoff.pause()
                 channel = await self._connected()
             except DaemonUnavailable as error:
-                if isinstance(request, params.Spawn):
+                if isinstance(request, params.Spawn | RunWorkflow):
                     raise _unknown(method.name, error) from error
                 raise
 
@@ -366,7 +373,7 @@ def _transport_for(env: Mapping[str, str], start: Start) -> Transport:
 
 
 def _with_idempotency_key(request: P) -> P:
-    if isinstance(request, params.Spawn) and request.idempotency_key is None:
+    if isinstance(request, params.Spawn | RunWorkflow) and request.idempotency_key is None:
         return replace(request, idempotency_key=os.urandom(16).hex())
     return request
 

@@ -74,6 +74,7 @@ from subagentd.store.sessions import SessionStore
 from subagentd.store.shrinking import Shrinker
 from subagentd.store.trust import TrustStore
 from subagentd.store.usage import UsageLedger
+from subagentd.store.workflow_runs import WorkflowRunStore
 from subagentd.tools.base import Tool
 from subagentd.tools.builtin import WorkspaceTool, builtin_tools
 from subagentd.tools.mcp.pool import ServerPool
@@ -85,6 +86,7 @@ from subagentd.util.background_tasks import BackgroundTasks
 from subagentd.util.folder_size import FolderSize
 from subagentd.util.step_batcher import StepBatcher
 from subagentd.workflows.scheduler import Scheduler
+from subagentd.workflows.service import Workflows
 from subagentd.workspace.local.factory import Workspaces
 
 LINGER_SECONDS = 0.3
@@ -182,9 +184,6 @@ class SubagentRuntime:
         )
         delegation = DelegationTools(self.registry, self.agents, self._store)
         tools |= {tool.name: tool for tool in delegation.tools()}
-        self.scheduler = Scheduler(
-            ScheduleStore(self._database), self.planner, self.agents, self.registry, self.bus
-        )
         self.opening = Opening(self.registry, self._worktrees)
         self.execution = Execution(self.registry, self.opening, services)
         self.review = Review(self.registry, self._worktrees, self._checkpoints)
@@ -196,6 +195,26 @@ class SubagentRuntime:
         )
         self.merging = Merging(
             self._merge_queue, self.registry, self.groups, self._worktrees, self._store
+        )
+        self.workflows = Workflows(
+            workflow_runs := WorkflowRunStore(self._database),
+            self.agents,
+            self.registry,
+            self.merging,
+            self.groups,
+            self.projects,
+            self.settings,
+            self.planner,
+            credentials,
+            self.bus,
+        )
+        self.scheduler = Scheduler(
+            ScheduleStore(self._database),
+            self.planner,
+            self.agents,
+            self.registry,
+            self.workflows,
+            self.bus,
         )
         self.comments = Comments(CommentStore(self._database), self.registry, self.agents, services)
         self.standings = Standings(self.registry, services)
@@ -209,6 +228,7 @@ class SubagentRuntime:
             self.bus.log,
             session_store,
             group_store,
+            workflow_runs,
             Shrinker(self._database),
             lambda: self.settings.current().retention_days,
         )
@@ -231,6 +251,7 @@ class SubagentRuntime:
         async with self._database.using_reserve():
             await self.recovery.recover()
             await self._merge_queue.recover()
+            await self.workflows.recover(self.recovery.why_stale())
             await self._database.stored_unless_full()
         await self._server.start(instance.listener)
         on_ready()
@@ -245,6 +266,7 @@ class SubagentRuntime:
         self._tasks.stop_loops()
         self.recovery.beat()
         await self.execution.stop()
+        await self.workflows.close()
         await self._merge_queue.close()
         await self.agents.close()
         await self._server.finish_requests()
@@ -344,7 +366,11 @@ class SubagentRuntime:
         self._admission.queue.drain()
 
     def _is_in_use(self, project: str) -> bool:
-        return self.agents.works_in(project) or self.bus.is_followed(project)
+        return (
+            self.agents.works_in(project)
+            or self.workflows.works_in(project)
+            or self.bus.is_followed(project)
+        )
 
     def _announce(self, name: str, data: Wire, project: str | None) -> None:
         self.bus.emit(name, data, Scope(project=project))

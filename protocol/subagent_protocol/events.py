@@ -13,6 +13,7 @@ from subagent_protocol.records import AgentRecord, Check, Landing, Question, Usa
 from subagent_protocol.schedules import Schedule
 from subagent_protocol.settings import Diagnostic, Settings
 from subagent_protocol.wire import Timestamp, Wire
+from subagent_protocol.workflows import StepChanged, WorkflowRun
 from subagent_protocol.worktrees import Removed
 
 DeltaKind = Literal["text", "thinking"]
@@ -160,6 +161,9 @@ MERGED = "subagents:merged"
 MERGE_FAILED = "subagents:merge_failed"
 GROUP_DONE = "subagents:group_done"
 SCHEDULE_DUE = "subagents:schedule_due"
+WORKFLOW_STARTED = "subagents:workflow_started"
+WORKFLOW_STEP = "subagents:workflow_step"
+WORKFLOW_DONE = "subagents:workflow_done"
 REMOVED = "subagents:removed"
 QUEUE_CHANGED = "subagents:queue_changed"
 SETTINGS_LOADED = "subagents:settings_loaded"
@@ -198,6 +202,9 @@ DATA_TYPES: dict[str, type[Wire]] = {
     MERGE_FAILED: StayedOut,
     GROUP_DONE: GroupState,
     SCHEDULE_DUE: Schedule,
+    WORKFLOW_STARTED: WorkflowRun,
+    WORKFLOW_STEP: StepChanged,
+    WORKFLOW_DONE: WorkflowRun,
     REMOVED: Removed,
     QUEUE_CHANGED: QueueState,
     SETTINGS_LOADED: SettingsLoaded,

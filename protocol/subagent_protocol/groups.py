@@ -33,7 +33,10 @@ class WaitForGroup(GroupRef, kw_only=True):
 
 
 class GroupState(Wire, kw_only=True):
-    """`succeeded` and `failed` count agents. `lastEnded` is the agent whose run ended last."""
+    """`succeeded` and `failed` count agents. `lastEnded` is the agent whose run ended last.
+
+    With `workflow`, the group is a run of that workflow, which `workflows.get` describes.
+    """
 
     group: str
     project: str
@@ -46,6 +49,7 @@ class GroupState(Wire, kw_only=True):
     succeeded: int
     failed: int
     last_ended: str | None
+    workflow: str | None = None
 
 
 class GroupList(Wire):

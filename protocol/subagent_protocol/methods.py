@@ -16,6 +16,7 @@ from subagent_protocol import (
     trust,
     undo,
     usage,
+    workflows,
     worktrees,
 )
 from subagent_protocol.agent_types import TypeDetail, TypeList
@@ -124,6 +125,42 @@ SCHEDULE_RESUME = Method(
 )
 SCHEDULE_REMOVE = Method(
     "schedules.remove", schedules.ScheduleRef, schedules.Schedule, "Remove one."
+)
+WORKFLOW_RUN = Method(
+    "workflows.run",
+    workflows.RunWorkflow,
+    workflows.WorkflowRun,
+    "Start a run; `groups.wait` waits for it.",
+)
+WORKFLOW_LIST = Method(
+    "workflows.list", workflows.ListWorkflows, workflows.WorkflowList, "List the workflows."
+)
+WORKFLOW_CHECK = Method(
+    "workflows.check",
+    workflows.CheckWorkflows,
+    workflows.WorkflowList,
+    "Check them as a run would.",
+)
+WORKFLOW_RUNS = Method(
+    "workflows.runs",
+    workflows.ListWorkflowRuns,
+    workflows.WorkflowRunList,
+    "List runs, newest first.",
+)
+WORKFLOW_GET = Method(
+    "workflows.get", workflows.WorkflowRunRef, workflows.WorkflowRun, "Get one run."
+)
+WORKFLOW_STOP = Method(
+    "workflows.stop",
+    workflows.WorkflowRunRef,
+    workflows.WorkflowRun,
+    "Stop a run, and wait for its end.",
+)
+WORKFLOW_RETRY = Method(
+    "workflows.retry",
+    workflows.RetryWorkflow,
+    workflows.WorkflowRun,
+    "Go on from the steps that failed.",
 )
 APPROVALS_LIST = Method(
     "approvals.list", approvals.ListApprovals, approvals.ApprovalList, "List open approvals."

@@ -1,4 +1,4 @@
-"""Schedules: spawns that the clock starts."""
+"""Schedules: spawns and workflows that the clock starts."""
 
 from typing import Annotated
 
@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from subagent_protocol.params import Folder, Label, Spawn
 from subagent_protocol.wire import Count, Params, Timestamp, Wire
+from subagent_protocol.workflows import RunWorkflow
 
 
 class When(Params, kw_only=True):
@@ -18,9 +19,13 @@ class When(Params, kw_only=True):
 
 
 class AddSchedule(When, kw_only=True):
-    """`spawn.name` names the schedule; each agent gets it with its time added."""
+    """Give `spawn` or `workflow`, whose `name` names the schedule.
 
-    spawn: Spawn
+    Each agent of a `spawn` gets that name with its time added.
+    """
+
+    spawn: Spawn | None = None
+    workflow: RunWorkflow | None = None
 
 
 class ScheduleRef(Params):
@@ -43,6 +48,8 @@ class Schedule(Wire, kw_only=True):
     last_at: Timestamp | None
     last_agent: str | None
     last_error: str | None
+    workflow: str | None = None
+    last_run: str | None = None
 
 
 class ScheduleList(Wire):

@@ -32,6 +32,7 @@ COMMAND_MODULES = {
     "stop": "control",
     "group": "group",
     "schedule": "schedule",
+    "workflow": "workflow",
     "diff": "worktrees",
     "merge": "merge",
     "comment": "comment",

@@ -54,8 +54,8 @@ def text_argument(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any
     """An argument that comes from stdin if it is `-`, or if it is left out in a pipe."""
 
     def resolve(ctx: click.Context, param: click.Parameter, value: str | None) -> str:
-        if ctx.resilient_parsing:
-            return ""
+        if ctx.resilient_parsing or ctx.params.get("workflow"):  # a workflow has its own prompts
+            return value or ""
         if value == "-" or (value is None and not sys.stdin.isatty()):
             value = read_stdin()
         if not value or value.isspace():

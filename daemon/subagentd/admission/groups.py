@@ -32,6 +32,7 @@ class GroupTotals(Wire):
     failed: int = 0
     last_ended: str | None = None
     done_announced: bool = field(default=True, name="doneTold")
+    workflow: str | None = None
 
 
 class Group:
@@ -70,6 +71,7 @@ class Group:
             succeeded=totals.succeeded,
             failed=totals.failed,
             last_ended=totals.last_ended,
+            workflow=totals.workflow,
         )
 
     @property
@@ -83,6 +85,12 @@ class Group:
     def join(self, agent_id: str, on_budget_used_up: Callable[[str], None]) -> None:
         self.members[agent_id] = on_budget_used_up
         self.totals.done_announced = False
+        self.save()
+
+    def serve_workflow(self, workflow: str, caps: Caps, max_concurrent: int) -> None:
+        totals = self.totals
+        totals.workflow, totals.caps, totals.max_concurrent = workflow, caps, max_concurrent
+        totals.done_announced = False
         self.save()
 
     def uncount(self, status: Status) -> None:
@@ -142,14 +150,20 @@ class PendingSpawns:
         if name is None:
             yield
             return
-        self._counts[name] += 1
+        self.begin(name)
         try:
             yield
         finally:
-            self._counts -= Counter([name])
-            if name not in self._counts:
-                for group in self._held.pop(name, ()):
-                    group.announce_if_done()
+            self.end(name)
+
+    def begin(self, name: str) -> None:
+        self._counts[name] += 1
+
+    def end(self, name: str) -> None:
+        self._counts -= Counter([name])
+        if name not in self._counts:
+            for group in self._held.pop(name, ()):
+                group.announce_if_done()
 
     def hold(self, group: Group) -> None:
         """Look at it again once those spawns have arrived, or been refused."""
@@ -166,9 +180,9 @@ class Groups:
         self._loaded: WeakValueDictionary[tuple[str, str], Group] = WeakValueDictionary()
 
     async def of(self, record: AgentRecord) -> Group | None:
-        return await self._open(record.project, record.group) if record.group else None
+        return await self.open(record.project, record.group) if record.group else None
 
-    async def _open(self, project: str, name: str) -> Group:
+    async def open(self, project: str, name: str) -> Group:
         if not (group := self._loaded.get((project, name))):
             rows = await self._store.load(project, name)
             group = self._adopt(*rows[0]) if rows else self._adopt(project, name, b"{}")
@@ -191,7 +205,7 @@ class Groups:
     async def configure(self, request: SetGroup, turn: asyncio.Lock) -> GroupState:
         async with turn:
             project = await asyncio.to_thread(project_of, request.cwd, must_exist=True)
-            group = await self._open(project, request.group)
+            group = await self.open(project, request.group)
             totals, caps = group.totals, group.totals.caps
             if request.max_concurrent is not None:
                 totals.max_concurrent = request.max_concurrent

@@ -89,12 +89,14 @@ class Recovery:
             return error.kind is not ErrorKind.notFound
         return True
 
-    def _why_not(self, state: RunState) -> Outcome | None:
+    def why_stale(self) -> str | None:
         minutes = self._settings.current().recover_within_minutes
-        if (away := (now() - self._alive_at) / 60_000) >= minutes:
-            cause = (
-                f"The daemon was away for {away:.0f} minutes; recoverWithinMinutes is {minutes:g}."
-            )
+        if (away := (now() - self._alive_at) / 60_000) < minutes:
+            return None
+        return f"The daemon was away for {away:.0f} minutes; recoverWithinMinutes is {minutes:g}."
+
+    def _why_not(self, state: RunState) -> Outcome | None:
+        if cause := self.why_stale():
             return Outcome(Status.INTERRUPTED, Reason.STALE, cause)
         if state.earlier_crashes >= MAX_CRASHES:
             cause = f"The daemon died {MAX_CRASHES} times in a row while this agent was running."

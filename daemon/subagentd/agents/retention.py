@@ -17,6 +17,7 @@ from subagentd.store.events import EventLog
 from subagentd.store.groups import GroupStore
 from subagentd.store.sessions import SessionStore
 from subagentd.store.shrinking import Shrinker
+from subagentd.store.workflow_runs import WorkflowRunStore
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,7 @@ class Retention:
         events: EventLog,
         sessions: SessionStore,
         groups: GroupStore,
+        workflow_runs: WorkflowRunStore,
         shrinker: Shrinker,
         days: Callable[[], float],
     ) -> None:
@@ -43,6 +45,7 @@ class Retention:
         self._events = events
         self._sessions = sessions
         self._groups = groups
+        self._workflow_runs = workflow_runs
         self._shrinker = shrinker
         self._days = days
         self._collecting = asyncio.Lock()
@@ -85,6 +88,7 @@ class Retention:
         if not dry_run:
             self._sessions.remove_unused(before)
             self._groups.remove_empty()
+            self._workflow_runs.remove_ended(before)
             await self._agents.change_stored()
         # A client that follows an open run may still have to replay from its start.
         open_runs = self._registry.live.values()

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from subagent_protocol import events
 from subagent_protocol.agent_types import TypeList
@@ -21,6 +22,9 @@ from subagentd.config.settings.manager import PROJECT_FILE, USER_FILE, Announce,
 from subagentd.config.watching.plan import WatchedPaths
 from subagentd.config.watching.watcher import Watcher
 from subagentd.store.trust import TrustStore
+
+if TYPE_CHECKING:
+    from subagentd.config.workflows.catalog import WorkflowCatalog
 
 IDLE_SECONDS = 600.0
 CLAUDE_FILES = (".claude/settings.json", ".claude/settings.local.json")
@@ -86,6 +90,7 @@ class Projects:
         idle_seconds: float = IDLE_SECONDS,
     ) -> None:
         self._settings = settings
+        self._config = places.config
         self._state = str(places.state)
         self._trust = trust
         self._announce = announce
@@ -175,6 +180,17 @@ class Projects:
     async def mcp_servers(self, root: str) -> McpServers:
         return (await self.at(root)).types.mcp
 
+    async def workflows(self, cwd: str) -> "WorkflowCatalog":
+        return self._workflows_of(await self.open(cwd, fresh=True))
+
+    def _workflows_of(self, project: Project) -> "WorkflowCatalog":
+        from subagentd.config.workflows.catalog import WorkflowCatalog
+
+        root = project.root
+        assert root
+        settings, granted = self._settings.current(root), self._trust.granted(root)
+        return WorkflowCatalog(self._config, root, settings, project.types, granted)
+
     async def trust(self, cwd: str, requests: list[str] | None = None) -> Trust:
         """With `requests`, trust those and no others."""
         project = await self.open(cwd, fresh=True)
@@ -188,6 +204,7 @@ class Projects:
         granted = self._trust.granted(root)
         asked = [*self._settings.requests(root), *project.types.requests]
         asked += self.rules(project).requests
+        asked += await asyncio.to_thread(self._workflows_of(project).requests)
         return Trust(
             root,
             [r for r in asked if r in granted],

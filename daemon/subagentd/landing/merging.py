@@ -71,6 +71,14 @@ class Merging:
             ]
         )
 
+    async def queue(self, record: AgentRecord, request: MergeOptions) -> None:
+        """Without waiting for its verdict."""
+        if not self.holds(record.id):
+            self._queue.start([await self._add(record, _stored_options(request), request.env, {})])
+
+    def holds(self, agent_id: str) -> bool:
+        return agent_id in self._queue.entries
+
     async def wait(self, request: params.Wait, gone: asyncio.Future[None]) -> AgentRecord:
         record = await self._registry.find(request)
         if entry := self._queue.entries.get(record.id):

@@ -38,8 +38,10 @@ from subagentd.rpc.connection import RequestContext
 from subagentd.rpc.dispatch import Dispatcher
 from subagentd.rpc.execution import execute
 from subagentd.rpc.subscriptions import SubscriptionHandlers
+from subagentd.rpc.workflows import add_workflow_routes
 from subagentd.store.usage import UsageLedger
 from subagentd.workflows.scheduler import Scheduler
+from subagentd.workflows.service import Workflows
 
 
 class Runtime(Protocol):
@@ -68,6 +70,7 @@ class Runtime(Protocol):
     sessions: Sessions
     settings: SettingsManager
     store_id: str
+    workflows: Workflows
 
     async def status(self) -> results.DaemonStatus: ...
     async def examine(self, request: Examine) -> Report: ...
@@ -87,6 +90,7 @@ def build_dispatcher(runtime: Runtime) -> Dispatcher[RequestContext]:
         _config_routes,
     ):
         add_routes(dispatcher, runtime)
+    add_workflow_routes(dispatcher, runtime.workflows)
     return dispatcher
 
 
@@ -147,7 +151,10 @@ def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> N
     route(
         methods.GROUP_WAIT, lambda request, c: agents.wait_for_group(request, c.connection.closed)
     )
-    route(methods.GROUP_ABORT, lambda request, c: agents.stop_group(request, c.connection.turn))
+    route(
+        methods.GROUP_ABORT,
+        lambda request, c: runtime.workflows.stop_group(request, c.connection.turn),
+    )
     route(methods.COMPACT, lambda request, _: agents.compact(request))
     route(methods.DIFF, lambda request, _: runtime.review.diff(request))
     route(methods.UNDO, lambda request, _: runtime.undo.undo(request))
@@ -219,6 +226,7 @@ def _config_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> 
 
     async def offer_keys(request: params.OfferKeys, _: RequestContext) -> results.Done:
         runtime.recovery.offer(request.env)
+        runtime.workflows.offer(request.env)
         return results.Done()
 
     route, keys = dispatcher.route, runtime.keys

@@ -5,16 +5,18 @@ from msgspec.json import decode, encode
 from subagent_protocol.params import Spawn
 from subagent_protocol.schedules import Schedule
 from subagent_protocol.wire import Wire
+from subagent_protocol.workflows import RunWorkflow
 from subagentd.store.database import Database
 
 
 class Entry(Wire):
-    """`spawn` holds no secret."""
+    """It has `spawn` or `workflow`, which holds no secret."""
 
     schedule: Schedule
-    spawn: Spawn
+    spawn: Spawn | None = None
     proxies: dict[str, str] = {}
     """The caller's that need a login, without it."""
+    workflow: RunWorkflow | None = None
 
 
 class ScheduleStore:

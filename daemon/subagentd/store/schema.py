@@ -93,6 +93,14 @@ MIGRATIONS = (
     CREATE TABLE touched (agent TEXT, task TEXT, repository TEXT, path TEXT);
     CREATE INDEX touched_by_agent ON touched (agent);
     CREATE INDEX touched_by_path ON touched (repository, path);
+    CREATE TABLE workflow_runs (
+        serial INTEGER PRIMARY KEY,
+        id TEXT NOT NULL UNIQUE,
+        project TEXT NOT NULL,
+        workflow TEXT NOT NULL,
+        ended_at INTEGER,
+        body BLOB NOT NULL
+    );
     """,
 )
 

@@ -1,4 +1,4 @@
-"""Starts agents by the clock. A schedule never overlaps its own last run."""
+"""Starts agents and workflows by the clock. A schedule never overlaps its own last run."""
 
 import asyncio
 import contextlib
@@ -10,8 +10,11 @@ from msgspec.structs import replace
 
 from subagent_protocol import events
 from subagent_protocol.errors import ErrorKind, RpcError, quote
+from subagent_protocol.params import Spawn
+from subagent_protocol.records import AgentRecord
 from subagent_protocol.schedules import AddSchedule, Schedule, ScheduleList, ScheduleRef, When
 from subagent_protocol.wire import now
+from subagent_protocol.workflows import RunWorkflow
 from subagentd.agents.manager import AgentManager
 from subagentd.agents.registry import AgentRegistry
 from subagentd.config.folders import project_root
@@ -20,6 +23,7 @@ from subagentd.planning.planner import Planner
 from subagentd.store.events import Scope
 from subagentd.store.schedules import Entry, ScheduleStore
 from subagentd.workflows.next_time import next_time, zone
+from subagentd.workflows.service import Workflows
 
 log = logging.getLogger(__name__)
 
@@ -44,12 +48,14 @@ class Scheduler:
         planner: Planner,
         agents: AgentManager,
         registry: AgentRegistry,
+        workflows: Workflows,
         bus: EventBus,
     ) -> None:
         self._store = store
         self._planner = planner
         self._agents = agents
         self._registry = registry
+        self._workflows = workflows
         self._bus = bus
         self._entries = {entry.schedule.id: entry for entry in store.load_all()}
         self._changing = asyncio.Lock()
@@ -74,7 +80,11 @@ class Scheduler:
 
     async def add(self, request: AddSchedule) -> Schedule:
         spawn = request.spawn
-        if spawn.caller == "model" or any(getattr(spawn, field) for field in _NOT_FOR_SCHEDULES):
+        if bool(spawn) == bool(request.workflow):
+            raise RpcError(ErrorKind.invalidParams, "Give either `spawn` or `workflow`.")
+        if spawn and (
+            spawn.caller == "model" or any(getattr(spawn, f) for f in _NOT_FOR_SCHEDULES)
+        ):
             names = "foreground, after, baseFrom, sessionId, idempotencyKey, attempts or caller"
             message = f"A schedule takes no {names}."
             raise RpcError(ErrorKind.invalidParams, message)
@@ -91,21 +101,11 @@ class Scheduler:
         if (due := await asyncio.to_thread(next_time, when, now())) is None:
             raise RpcError(ErrorKind.invalidParams, "That time has passed, or never comes.")
         await asyncio.to_thread(zone, when.timezone)
-        # A trial, so that a wrong type or model is refused now and not in the night.
-        plan = await self._planner.first_run(replace(spawn, include_uncommitted=False))
-        await self._planner.abandon(plan)
-        record, spec = plan.record, plan.spec
-        if record.key_variable:
-            message = (
-                f"A schedule cannot use the key in ${record.key_variable}, which is never stored. "
-                f"Save it first: subagent auth set {record.model.partition('/')[0]}"
-            )
-            raise RpcError(ErrorKind.noModel, message)
         schedule = Schedule(
             id=os.urandom(4).hex(),
-            name=record.name,
-            description=record.description,
-            project=record.project,
+            name=None,
+            description="",
+            project="",
             when=when,
             paused=False,
             next_at=due,
@@ -113,13 +113,36 @@ class Scheduler:
             last_agent=None,
             last_error=None,
         )
-        entry = Entry(
-            schedule,
+        # A trial, so that a wrong type or model is refused now and not in the night.
+        if request.workflow:
+            entry = await self._try_workflow(schedule, request.workflow)
+        else:
+            assert spawn
+            entry = await self._try_spawn(schedule, spawn)
+        self._entries[schedule.id] = entry
+        return await self._keep(entry)
+
+    async def _try_spawn(self, schedule: Schedule, spawn: Spawn) -> Entry:
+        plan = await self._planner.first_run(replace(spawn, include_uncommitted=False))
+        await self._planner.abandon(plan)
+        record, spec = plan.record, plan.spec
+        _require_saved_key(record)
+        return Entry(
+            replace(
+                schedule, name=record.name, description=record.description, project=record.project
+            ),
             replace(spawn, env=None if spawn.env is None else spec.env),
             spec.proxies or {},
         )
-        self._entries[schedule.id] = entry
-        return await self._keep(entry)
+
+    async def _try_workflow(self, schedule: Schedule, request: RunWorkflow) -> Entry:
+        prepared = await (await self._workflows.manager()).preflight.prepare(request)
+        for record in prepared.trials:
+            _require_saved_key(record)
+        name = prepared.workflow.name
+        schedule.name = schedule.workflow = name
+        schedule.description, schedule.project = prepared.workflow.description, prepared.project
+        return Entry(schedule, workflow=replace(request, env=prepared.caller.variables))
 
     async def listing(self, cwd: str | None) -> ScheduleList:
         project = await project_root(cwd)
@@ -175,6 +198,12 @@ class Scheduler:
                     await asyncio.shield(last.ended)  # it is only tidying up
                 if last and not last.ended.done():
                     schedule.last_error = f"Skipped, because {schedule.last_agent} had not ended."
+                elif self._workflows.is_open(schedule.last_run or ""):
+                    schedule.last_error = f"Skipped, because {schedule.last_run} had not ended."
+                elif entry.workflow:
+                    request = replace(entry.workflow, idempotency_key=_key(schedule, due))
+                    manager = await self._workflows.manager()
+                    schedule.last_run = (await manager.start_stored(request)).id
                 else:
                     schedule.last_agent = await self._spawn(entry, due)
             except RpcError as error:
@@ -190,14 +219,28 @@ class Scheduler:
             return True
 
     async def _spawn(self, entry: Entry, due: int) -> str:
+        assert entry.spawn
         schedule = entry.schedule
         local = await asyncio.to_thread(zone, schedule.when.timezone)
         time = datetime.fromtimestamp(due / 1000, local)
-        # With the key, a crash before the schedule is saved does not start this run twice.
         request = replace(
             entry.spawn,
             name=schedule.name and f"{schedule.name[:180]}-{time:%Y%m%d-%H%M%S}",
-            idempotency_key=f"schedule {schedule.id} {due}",
+            idempotency_key=_key(schedule, due),
         )
         stored = None if request.env is None else request.env | entry.proxies
         return (await self._agents.spawn(request, asyncio.Lock(), stored_env=stored)).id
+
+
+def _key(schedule: Schedule, due: int) -> str:
+    """With it, a crash before the schedule is saved does not start a run twice."""
+    return f"schedule {schedule.id} {due}"
+
+
+def _require_saved_key(record: AgentRecord) -> None:
+    if record.key_variable:
+        message = (
+            f"A schedule cannot use the key in ${record.key_variable}, which is never stored. "
+            f"Save it first: subagent auth set {record.model.partition('/')[0]}"
+        )
+        raise RpcError(ErrorKind.noModel, message)

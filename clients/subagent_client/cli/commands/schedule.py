@@ -6,22 +6,27 @@ from datetime import datetime
 from typing import Any
 
 import click
+from click.core import ParameterSource
+from msgspec.structs import asdict
 
 from subagent_client import describe
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.cli.run_options import schedule_options
+from subagent_client.cli.workflow_options import inputs_from
 from subagent_client.client import Client
 from subagent_client.display import output
 from subagent_protocol import methods, params
 from subagent_protocol.methods import Method
-from subagent_protocol.schedules import Schedule, ScheduleRef, When
+from subagent_protocol.schedules import AddSchedule, Schedule, ScheduleRef, When
+from subagent_protocol.workflows import RunWorkflow
 
 UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+WORKFLOW_OPTIONS = ("model", "check", "max_cost_usd", "max_tokens", "approve_all")
 
 
 @click.group()
 def schedule() -> None:
-    """Start agents by the clock, while the daemon runs."""
+    """Start agents and workflows by the clock, while the daemon runs."""
 
 
 @schedule.command()
@@ -29,7 +34,11 @@ def schedule() -> None:
 @click.option("--every", metavar="DURATION", help="Such as 30m, 2h or 1d.")
 @click.option("--at", metavar="TIME", help="Once: 2027-03-01T09:00, or +2h.")
 @click.option("--tz", metavar="ZONE", help="For --cron and --at, such as Europe/Paris.")
+@click.option(
+    "--workflow", metavar="NAME", is_eager=True, help="Run it, with KEY=VALUE in place of a prompt."
+)
 @schedule_options
+@click.argument("inputs", metavar="[KEY=VALUE]...", nargs=-1)
 @with_client("always")
 async def add(
     client: Client,
@@ -38,6 +47,8 @@ async def add(
     every: str | None,
     at: str | None,
     tz: str | None,
+    workflow: str | None,
+    inputs: list[str],
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -50,9 +61,31 @@ async def add(
         every_seconds=None if every is None else _seconds(every),
         at=None if at is None else _moment(at, tz),
     )
-    added = await client.schedule(when, prompt, **options)
+    if workflow:
+        request = _workflow_request(client, workflow, [*filter(None, [prompt]), *inputs], options)
+        added = await client.call(
+            methods.SCHEDULE_ADD, AddSchedule(workflow=request, **asdict(when))
+        )
+    elif inputs:
+        raise click.UsageError("Put the prompt in quotes. KEY=VALUE is for --workflow.")
+    else:
+        added = await client.schedule(when, prompt, **options)
     output.json_line(added) if as_json else output.result(added.id)
     output.note(f"It is first due at {_local(added.next_at)}.")
+
+
+def _workflow_request(
+    client: Client, name: str, inputs: list[str], options: dict[str, Any]
+) -> RunWorkflow:
+    context = click.get_current_context()
+    for param in context.command.params:
+        is_given = context.get_parameter_source(param.name or "") is ParameterSource.COMMANDLINE
+        if is_given and param.name in options.keys() - set(WORKFLOW_OPTIONS):
+            raise click.UsageError(f"{param.opts[-1]} is not for --workflow. Put it in a step.")
+    chosen = {option: options[option] for option in WORKFLOW_OPTIONS}
+    return RunWorkflow(
+        name=name, cwd=client.cwd, env=client.environment(), inputs=inputs_from(inputs), **chosen
+    )
 
 
 @schedule.command("list")
@@ -65,7 +98,14 @@ async def list_schedules(client: Client, as_json: bool) -> None:
         output.json_line(found)
     elif found:
         rows = [
-            (s.id, s.name or "-", _rule(s.when), _next(s), s.last_agent or "-", s.description)
+            (
+                s.id,
+                s.name or "-",
+                _rule(s.when),
+                _next(s),
+                s.last_agent or s.last_run or "-",
+                s.description,
+            )
             for s in found
         ]
         output.table([("ID", "NAME", "WHEN", "NEXT", "LAST AGENT", "DESCRIPTION"), *rows])

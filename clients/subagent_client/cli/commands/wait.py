@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal
 
 import click
 
@@ -10,11 +11,14 @@ from subagent_client.cli.approval_notices import announce_approvals
 from subagent_client.cli.merge_watch import after_landing
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.cli.report import report
+from subagent_client.cli.workflow_report import report_run
 from subagent_client.client import Client
 from subagent_client.describe_merges import is_queued
 from subagent_client.display import output
 from subagent_client.printable import one_line
+from subagent_protocol import methods
 from subagent_protocol.records import AgentRecord
+from subagent_protocol.workflows import WorkflowRunRef
 
 
 @click.command()
@@ -46,15 +50,9 @@ async def wait(
     if bool(agents) == bool(group) or (first and not group):
         raise click.UsageError("Give agents, or --group with or without --any.")
     timeout_ms = None if seconds is None else round(seconds * 1000)
-    began = time.monotonic()
-
-    async def landed(records: Sequence[AgentRecord]) -> list[AgentRecord]:
-        left = timeout_ms and max(timeout_ms - round((time.monotonic() - began) * 1000), 0)
-        return await after_landing(client, records, timeout_ms=left)
-
     if group:
-        members = await landed(await _wait_for_group(client, group, first, timeout_ms))
-        return max([_print_result(member, True, as_json) for member in members], default=0)
+        return await print_group(client, group, first=first, timeout_ms=timeout_ms, as_json=as_json)
+    landed = _landing_within(client, timeout_ms)
     # A mistyped name fails now, not after the agents before it have ended.
     records = await asyncio.gather(*map(client.get, agents))
 
@@ -79,18 +77,42 @@ async def wait(
         await asyncio.gather(*waits, return_exceptions=True)
 
 
-async def _wait_for_group(
-    client: Client, group: str, first: bool, timeout_ms: int | None
-) -> list[AgentRecord]:
-    # Another project may use the same label.
-    label = [(member.project, group) for member in await client.list(group=group, limit=1)]
-    async with announce_approvals(client, lambda r: (r.project, r.group) in label, output.note):
-        await client.wait_for_group(group, until="any" if first else "all", timeout_ms=timeout_ms)
+async def print_group(
+    client: Client, group: str, *, first: bool = False, timeout_ms: int | None = None, as_json: bool
+) -> int:
+    """Wait for it, print its results, and return the exit status."""
+    landed = _landing_within(client, timeout_ms)
+    # Another project may use the same label. That of a workflow's run may have no agent yet.
+    projects = [member.project for member in await client.list(group=group, limit=1)]
+
+    def is_member(record: AgentRecord) -> bool:
+        return record.group == group and projects in ([], [record.project])
+
+    async with announce_approvals(client, is_member, output.note):
+        until: Literal["any", "all"] = "any" if first else "all"
+        state = await client.wait_for_group(group, until=until, timeout_ms=timeout_ms)
     members = list(reversed(await client.list(group=group)))
     if first and (ended := [record for record in members if record.status.ended]):
         members = [min(ended, key=lambda record: record.completed_at or 0)]
     # Each is got by itself, which marks its result as read.
-    return [await client.get(member.id) for member in members]
+    members = await landed([await client.get(member.id) for member in members])
+    status = max([_print_result(member, True, as_json) for member in members], default=0)
+    if state.workflow and not (first and members):
+        return report_run(await client.call(methods.WORKFLOW_GET, WorkflowRunRef(id=group)))
+    return status
+
+
+def _landing_within(
+    client: Client, timeout_ms: int | None
+) -> Callable[[Sequence[AgentRecord]], Awaitable[list[AgentRecord]]]:
+    """The time counts from now."""
+    began = time.monotonic()
+
+    async def landed(records: Sequence[AgentRecord]) -> list[AgentRecord]:
+        left = timeout_ms and max(timeout_ms - round((time.monotonic() - began) * 1000), 0)
+        return await after_landing(client, records, timeout_ms=left)
+
+    return landed
 
 
 def _print_result(record: AgentRecord, headed: bool, as_json: bool) -> int:

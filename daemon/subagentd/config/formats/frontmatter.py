@@ -35,7 +35,7 @@ class Document(Struct, frozen=True):
 
 def parse(data: bytes, path: str, is_field: Callable[[str], bool] = lambda _: False) -> Document:
     """`is_field` names the folded keys that are never taken for a line of a description."""
-    text = _text(data, path)
+    text = text_of(data, path)
     if not (opening := _OPENING.match(text)):
         return Document({}, text.strip(), body_line=_line_of_first_word(text, 0))
     start = opening.end()
@@ -61,7 +61,7 @@ def parse(data: bytes, path: str, is_field: Callable[[str], bool] = lambda _: Fa
     return Document(fields, body, tuple(pairs), header, first_line, body_line)
 
 
-def _text(data: bytes, path: str) -> str:
+def text_of(data: bytes, path: str) -> str:
     try:
         text = decode(data)
     except UnicodeDecodeError as error:

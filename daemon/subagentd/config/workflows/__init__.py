@@ -1,0 +1,1 @@
+"""Workflow files: finding them, reading them, and what in them needs trust."""

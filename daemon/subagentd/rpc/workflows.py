@@ -1,0 +1,29 @@
+"""Routes the methods of workflows to a manager that is loaded on first use."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
+
+from subagent_protocol import methods
+from subagent_protocol.methods import Method, P, R
+from subagentd.rpc.connection import RequestContext
+from subagentd.rpc.dispatch import Dispatcher
+from subagentd.workflows.service import Workflows
+
+if TYPE_CHECKING:
+    from subagentd.workflows.manager import WorkflowManager
+
+
+def add_workflow_routes(dispatcher: Dispatcher[RequestContext], workflows: Workflows) -> None:
+    def route(method: Method[P, R], work: Callable[["WorkflowManager", P], Awaitable[R]]) -> None:
+        async def handle(request: P, _: RequestContext) -> R:
+            return await work(await workflows.manager(), request)
+
+        dispatcher.route(method, handle)
+
+    route(methods.WORKFLOW_LIST, lambda manager, request: manager.preflight.listing(request.cwd))
+    route(methods.WORKFLOW_CHECK, lambda manager, request: manager.preflight.check(request))
+    route(methods.WORKFLOW_RUN, lambda manager, request: manager.start(request))
+    route(methods.WORKFLOW_RUNS, lambda manager, request: manager.runs(request))
+    route(methods.WORKFLOW_GET, lambda manager, request: manager.get(request))
+    route(methods.WORKFLOW_STOP, lambda manager, request: manager.stop(request))
+    route(methods.WORKFLOW_RETRY, lambda manager, request: manager.retry(request))
