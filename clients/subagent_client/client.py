@@ -80,6 +80,7 @@ class RunOptions(TypedDict, total=False):
     max_seconds: int | None
     fallback_models: list[str] | None
     check: str | None
+    no_check: bool
     check_attempts: int | None
     merge: bool | None
     fix: bool | None

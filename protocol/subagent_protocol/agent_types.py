@@ -27,6 +27,13 @@ class TypeDetail(TypeInfo, kw_only=True):
     prompt_mode: Literal["append", "replace"]
     thinking: ThinkingLevel | None
     max_turns: int | None
+    max_cost_usd: float | None
+    max_tokens: int | None
+    max_seconds: int | None
+    check: str | None
+    check_attempts: int | None
+    merge: bool | None
+    fix: bool | None
     inherit_context: bool | None
     background: bool | None
     isolation: Literal["worktree", "off"] | None

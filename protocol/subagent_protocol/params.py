@@ -27,6 +27,7 @@ class RunOptions(Params, kw_only=True):
     """A bridge that acts for a model sets `caller` to `model`, and can then widen nothing.
 
     With `merge`, its work joins the merge queue when the run succeeds. `fix` is that of the merge.
+    `noCheck` runs it without the check of its type, the settings or its earlier runs.
     """
 
     prompt: NonBlank
@@ -38,6 +39,7 @@ class RunOptions(Params, kw_only=True):
     max_seconds: Seconds | None = None
     fallback_models: Annotated[list[Label], Meta(max_length=20)] | None = None
     check: Command | None = None
+    no_check: bool = False
     check_attempts: Annotated[int, Meta(ge=1, le=100)] | None = None
     merge: bool | None = None
     fix: bool | None = None

@@ -67,6 +67,9 @@ class Settings(Value, frozen=True):
     max_tree_size: Annotated[int, Meta(ge=2, le=10_000)] = 25
     pass_env: list[_Variable] = []
     check: NonBlank | None = None
+    check_attempts: Annotated[int, Meta(ge=1, le=100)] = 3
+    merge: bool = False
+    fix: bool = False
     worktree_setup: NonBlank | None = None
     runners: dict[NonBlank, RunnerSettings] = {}
     permissions: dict[str, Any] = {}

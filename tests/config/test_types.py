@@ -132,8 +132,10 @@ async def test_documents_beside_the_agents_make_no_noise(save, project, folder, 
     (folder / "link.md").symlink_to(root / "secret")
     documents = {"README.md": b"caf\xe9\ntools: read", "a/readme.md": agent("title: x")}
     others = {"a/notes.md": "Notes.", ".#x.md": "", "x.md~": "", "CHANGELOG.md": ""}
+    others |= dict.fromkeys(("SECURITY.md", "CODE_OF_CONDUCT.md", "LICENCE.md"), "# A policy")
+    others["security.md"] = "Audit the code."
     await save(documents | others | {"bare.MD": "A prompt.", "readme-writer.md": agent("name: rw")})
-    assert (names(project), faults(project)) == ({"bare", "rw"}, [])
+    assert (names(project), faults(project)) == ({"bare", "rw", "security"}, [])
 
 
 async def test_only_an_unknown_name_falls_back(save, project):

@@ -48,7 +48,7 @@ class Author:
         )
 
     async def spawn(self, rpc):
-        merge = {"merge": True, "fix": self.fix} if self.joins_itself else {}
+        merge = {"merge": True, "fix": self.fix, "noCheck": True} if self.joins_itself else {}
         return await rpc.spawn(self.script, isolation="worktree", name=self.name, **merge)
 
 

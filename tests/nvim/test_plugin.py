@@ -217,7 +217,8 @@ async def test_work_is_commented_on_merged_undone_and_discarded(rpc, editor, rep
     await editor.sees("── completed · merged\nIts changes are on main.")
     assert (repo / "é\\ x").exists()
 
-    await rpc.call("settings.set", key="check", value="sleep 60")
+    # The agent's own run is checked before its work is committed, so only the queue waits.
+    await rpc.call("settings.set", key="check", value='[ "$(git status -s)" ] || sleep 60')
     await editor.command(f"Subagent run ++merge {steps(call('write', path='b', content='b'))}")
     await editor.sees("── completed · in the merge queue")
     await editor.command("Subagent merge ++cancel")

@@ -62,6 +62,7 @@ def run_options(command: Callable[..., Any], *, many_models: bool = False) -> Ca
             "--merge/--no-merge", default=None, help="Queue its work to land when it succeeds."
         ),
         click.option("--check-attempts", type=click.IntRange(1, 100), help="3 by default."),
+        click.option("--no-check", is_flag=True, help="Skip its type's or the project's check."),
         click.option("--check", metavar="COMMAND", help="It must pass for the run to succeed."),
         click.option(
             "--max-seconds", type=click.IntRange(0), help="Time for the run; 0 is unlimited."

@@ -244,6 +244,7 @@ class Projects:
     async def _reload_types(self, project: Project) -> bool:
         if project.root:
             project.types.granted = self._trust.granted(project.root)
+            project.types.settings = self._settings.current(project.root)
         changes = await project.types.reload()
         if changes and project.loaded:
             self._announce(events.TYPES_CHANGED, changes, project.root)

@@ -36,7 +36,7 @@ def check_for(candidate: Candidate, settings: SettingsManager) -> MergeCheck | N
     at_top = os.path.relpath(top, plan.origin)
     if command := candidate.options.check:
         return MergeCheck(command, at_top)
-    if record.check:
+    if record.check and not candidate.state.spec.default_check:
         own = record.check.command, os.path.relpath(plan.cwd, plan.root)
         return MergeCheck(*own, is_agents_own=own != (projects, at_top))
     if any(request.startswith("set check ") for request in settings.refused(record.project)):

@@ -65,7 +65,7 @@ def within_turns(request: R, most: int, notes: list[str]) -> R:
 def refuse_overreach(request: RunOptions) -> None:
     asked = {"foreground": request.foreground, "network": request.network}
     asked |= {"approveAll": request.approve_all, "check": bool(request.check)}
-    asked |= {"merge": request.merge, "fix": request.fix}
+    asked |= {"merge": request.merge, "fix": request.fix, "noCheck": request.no_check}
     asked["runner"] = isinstance(request, Spawn) and bool(request.runner)
     asked["attempts"] = isinstance(request, Spawn) and bool(request.attempts)
     if request.caller == "model" and (names := [name for name, value in asked.items() if value]):

@@ -14,7 +14,7 @@ from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.messages import UserMessage
 from subagent_protocol.models import ListModels, ModelList
 from subagent_protocol.params import Fork, RunOptions, Spawn
-from subagent_protocol.records import AgentRecord, Check, Status, Worktree
+from subagent_protocol.records import AgentRecord, Status, Worktree
 from subagent_protocol.sessions import Session
 from subagent_protocol.settings import Settings
 from subagent_protocol.wire import now
@@ -48,6 +48,7 @@ from subagentd.planning.options import (
 )
 from subagentd.planning.passed_variables import with_passed_variables
 from subagentd.planning.rules import with_rules
+from subagentd.planning.run_defaults import budgets_of, follows_setting, with_check, with_defaults
 from subagentd.planning.sessions import Sessions
 from subagentd.planning.system_prompt import assemble, inherited, masked, with_paths
 from subagentd.policy.env_files import ProjectSecrets
@@ -108,10 +109,9 @@ class Planner:
         kind = inheritance.as_child(kind, parent.spec) if parent else kind
         request, ignored = within_locks(request, kind.locked, kind.name)
         request = within_turns(request, settings.default_max_turns, ignored)
-        choices, notes = (
-            choose(request, kind),
-            [*filter(None, [note]), *self._settings_notes(root), *ignored],
-        )
+        notes = [*filter(None, [note]), *self._settings_notes(root), *ignored]
+        request = with_defaults(request, kind, settings, notes, is_child=bool(parent))
+        choices = choose(request, kind)
 
         credentials = self._credentials_for(request, parent, stored_env, settings)
         finder = self._credentials.finder(settings, credentials)
@@ -151,7 +151,8 @@ class Planner:
             else choices.max_turns,
             grace_turns=settings.grace_turns,
             caps=Caps(),
-            asked_caps={},
+            asked_caps=budgets_of(kind, settings),
+            default_check=follows_setting(kind, is_child=bool(parent)) or UNSET,
             fallback_models=None,
             provider_limit=None,
             env=env,
@@ -378,8 +379,7 @@ class Planner:
             spec = replace(spec, max_turns=0, caps=Caps(seconds=spec.caps.seconds))
         record.foreground, record.max_turns = request.foreground, spec.max_turns
         record.auto_merge = bool(spec.merge)
-        command = request.check or (record.check and record.check.command)
-        record.check = Check(command) if command else None
+        spec, record.check = with_check(spec, record, request, settings)
         progress = replace(progress, approve_all=request.approve_all)
         if parent:
             progress = inheritance.with_consent_of(parent.progress, progress)
@@ -444,8 +444,6 @@ async def _first_model(
 
 async def _task(request: RunOptions) -> UserMessage:
     parts = [request.prompt]
-    if request.check and "\0" in request.check:
-        raise RpcError(ErrorKind.invalidParams, "`check` cannot hold a NUL character.")
     if (schema := request.output_schema) is not None:
         if fault := await asyncio.to_thread(output_schema.fault_of_schema, schema):
             raise RpcError(ErrorKind.invalidParams, f"`outputSchema` is no JSON Schema: {fault}.")

@@ -128,6 +128,15 @@ class RunCheckpoints:
             raise _not_saved(error) from error
         return self._note(LOST, window.lost)
 
+    async def has_changes(self) -> bool:
+        await self._recovered()
+        await self._end("", sys.maxsize, True)  # a background job may have made some since
+        folder, agent = self._folder, self._state.record.id
+        try:
+            return bool(await folder.run(lambda: folder.store.changes_of(agent)))
+        except (OSError, sqlite3.Error):
+            return True
+
     async def close(self) -> None:
         """Once nothing of the run's is running. Never raises."""
         await self._recovered()

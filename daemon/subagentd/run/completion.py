@@ -11,6 +11,7 @@ from subagent_protocol.records import Check, Reason, Status
 from subagent_protocol.wire import now
 from subagentd.policy.access import Denied
 from subagentd.run import output_schema
+from subagentd.run.check_command import check_command
 from subagentd.run.context import AgentRunner, RunContext
 from subagentd.run.mailbox import Mailbox
 from subagentd.run.outcome import Outcome
@@ -92,9 +93,11 @@ class CompletionLoop:
         await self._end_children()
         # An outside agent that cannot load its session must stay, to hear of a failure.
         await workspace.close(keep_hosted=not state.progress.runner_session.can_reopen)
+        if not (command := await check_command(self._context, check.command)):
+            return
         state.emit(events.CHECK_STARTED, replace(check, passed=None, output=""))
         try:
-            status, output = await workspace.run_command(check.command, seconds=CHECK_SECONDS)
+            status, output = await workspace.run_command(command, seconds=CHECK_SECONDS)
         except Denied as denial:
             why = str(denial).replace(DO_WITHOUT, "")  # a person reads this, not the model
             state.set_check(replace(check, passed=False, output=why))

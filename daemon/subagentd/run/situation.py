@@ -35,11 +35,18 @@ async def describe(
         _tree(spec),
         *_reach(state),
         *notices,
-        f"When you are done, this command must pass:\n{record.check.command}"
-        if record.check
-        else "",
+        _check(record, spec),
     ]
     return valid_text("\n".join(filter(None, lines)))
+
+
+def _check(record: AgentRecord, spec: AgentSpec) -> str:
+    if not record.check:
+        return ""
+    if spec.default_check:
+        start = "If you change files, this command must pass at the project's root"
+        return f"{start}:\n{record.check.command}"
+    return f"When you are done, this command must pass:\n{record.check.command}"
 
 
 @functools.cache

@@ -45,6 +45,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     base_from: str | None = None
     question_seconds: int = 600
     check_attempts: int = 3
+    default_check: bool | UnsetType = UNSET
+    """Whether its check, if it has one, is the setting's."""
     output_schema: dict[str, Any] | None = None
     subagents: tuple[str, ...] = ()
     depth: int = 0

@@ -19,6 +19,9 @@ class ChangeRecorder(Protocol):
     ) -> None:
         """Carry out a file tool's change, to its end. Both functions block. Raises Denied."""
 
+    async def has_changes(self) -> bool:
+        """Whether the agent may have changed a file, in any of its runs."""
+
 
 class NoRecorder:
     """For changes that are not the agent's work, such as those of worktreeSetup."""
@@ -33,6 +36,9 @@ class NoRecorder:
         self, path: str, make: Callable[[], bytes], write: Callable[[bytes], None]
     ) -> None:
         await uninterrupted(asyncio.to_thread(lambda: write(make())))
+
+    async def has_changes(self) -> bool:
+        return True
 
 
 NO_RECORDER = NoRecorder()

@@ -1,5 +1,6 @@
 """An agent file's fields as an AgentType. A restriction that cannot be read refuses the file."""
 
+import contextlib
 import re
 import unicodedata
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from subagent_protocol.errors import quote
 from subagent_protocol.settings import Diagnostic
 from subagent_protocol.spelling import fold
 from subagent_protocol.wire import ThinkingLevel
-from subagentd.config.agent_types.definition import AgentType, Lockable, MemoryScope
+from subagentd.config.agent_types.definition import BUDGETS, AgentType, Lockable, MemoryScope
 from subagentd.config.agent_types.tool_limits import TOOL_NAMES, ToolLimits
 from subagentd.config.formats import field_values as values
 from subagentd.config.formats.field_values import FLAGS, InvalidValue, keyword, misspelling_of
@@ -39,6 +40,18 @@ def _one_of(words: tuple[str, ...], **others: Any) -> Callable[[object], Any]:
 
 def _model(value: object) -> str | None:
     return None if keyword(value) == "inherit" else values.text(value) or None
+
+
+def _check(value: object) -> str:
+    """`false` is a command like any other."""
+    return "" if keyword(value) in ("none", "off", "no") else values.text(value)
+
+
+def _attempts(value: object) -> int:
+    with contextlib.suppress(InvalidValue):
+        if attempts := values.count(value, 100):
+            return attempts
+    raise InvalidValue("must be a whole number from 1 to 100")
 
 
 def _skills(value: object) -> bool | tuple[str, ...]:
@@ -73,6 +86,13 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "model": _model,
     "thinking": _one_of(get_args(ThinkingLevel), inherit=None, **dict.fromkeys(_OFF, "off")),
     "max_turns": values.count,
+    "max_cost_usd": values.dollars,
+    "max_tokens": lambda value: values.count(value, 10**12),
+    "max_seconds": lambda value: values.count(value, 10**9),
+    "check": _check,
+    "check_attempts": _attempts,
+    "merge": values.flag,
+    "fix": values.flag,
     "prompt_mode": _one_of(("append", "replace")),
     "inherit_context": values.flag,
     "background": values.flag,
@@ -118,6 +138,26 @@ _RESTRICTING = (
     "disabled",
     "locked",
 )
+# A value that cannot be read refuses the file, but a key that only looks like one is a warning.
+_GUARDING = (*BUDGETS, "check", "merge")
+# Words that also begin a line of a description.
+_PLAIN_WORDS = ("check", "merge", "fix")
+_OTHER_NAMES = {
+    other: field
+    for field, others in {
+        "max_cost_usd": "maxcost maxusd costlimit budget maxbudget budgetusd maxbudgetusd",
+        "max_tokens": "tokenlimit tokenbudget",
+        "max_seconds": "maxtime maxsecs maxminutes maxduration timelimit timeout timeoutseconds",
+        "max_turns": "turns turnlimit",
+        "check": "checkcommand checkcmd verify",
+        "check_attempts": "checkretries maxattempts",
+        "merge": "automerge",
+        "fix": "autofix",
+        "isolation": "worktree isolated isolate",
+    }.items()
+    for other in others.split()
+}
+_MOST_ANSWER_TOKENS = 32_768
 # Fields of other products that are close to one of ours.
 _NOT_TYPOS = ("mode", "models", "skill", "date", "game", "books", "inheritprojectcontext")
 _TOOL = "|".join(TOOL_NAMES)
@@ -137,7 +177,8 @@ _SEARCHED_BODY_CHARS = 20_000
 
 
 def is_field(key: str) -> bool:
-    return key in _KEYS or _misspelt_field(key) is not None
+    field = _KEYS.get(key) or _misspelt_field(key)
+    return field is not None and field not in _PLAIN_WORDS
 
 
 def _misspelt_field(key: str) -> str | None:
@@ -160,6 +201,8 @@ def read_type(
     locked = found.pop("locked", False)
     if locked is True:
         locked = [_LOCKABLE[fold(field)] for field in found if fold(field) in _LOCKABLE]
+    if found.get("merge") and found.setdefault("isolation", "worktree") == "off":
+        raise BadFile(path, "has `merge` with `isolation: off`, but only a worktree can be merged")
     found.setdefault("prompt_mode", "replace" if document.body else "append")
     kind = AgentType(
         name=found.pop("name", "") or default_name,
@@ -200,9 +243,15 @@ class _Reader:
                 _LIMITS[field](self.limits, pair.value)
             else:
                 self._set_once(self.found, field, _READERS[field](pair.value))
+                if field == "max_tokens" and 0 < self.found[field] <= _MOST_ANSWER_TOKENS:
+                    self._report("is for a whole run, not one answer, so this is low", "warning")
         except InvalidValue as error:
             # A mapping in place of a value may be the fields below it, indented by mistake.
-            if field is None or field in _RESTRICTING or isinstance(pair.value, dict):
+            if (
+                field is None
+                or field in (*_RESTRICTING, *_GUARDING)
+                or isinstance(pair.value, dict)
+            ):
                 raise BadFile(self._path, self._with_field_name(str(error)), pair.line) from None
             self._report(f"{error}; it is ignored")
 
@@ -216,6 +265,8 @@ class _Reader:
             if meant in _RESTRICTING:
                 raise InvalidValue(message)
             self._report(message, "warning")
+        elif meant := _OTHER_NAMES.get(key):
+            self._report(f"is not a field (did you mean `{meant}`?)", "warning")
         elif re.search("tool|allow|deny|denied|forbid|block|restrict", key) and re.search(
             rf"(?i)(?:^|[:,\[{{] ?'?)(?:{_TOOL}|none)(?:['(,]|$| (?:{_TOOL})\b)",
             f"{key},{value}" if value else "",

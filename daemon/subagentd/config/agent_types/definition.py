@@ -13,6 +13,9 @@ READING_TOOLS = ("read", "bash", "grep", "find", "ls")
 WEB_FETCH = "web_fetch"
 """Not among all tools: a type has it only if it lists it."""
 
+BUDGETS = {"max_cost_usd": "maxCostUsd", "max_tokens": "maxTokens", "max_seconds": "maxSeconds"}
+"""Fields of a type, a request and the settings alike, with their names on the wire."""
+
 MemoryScope = Literal["project", "local", "user"]
 Lockable = Literal["model", "thinking", "maxTurns", "inheritContext", "background", "isolation"]
 
@@ -30,6 +33,18 @@ class AgentType(Struct, frozen=True, kw_only=True):
     model: str | None = None
     thinking: ThinkingLevel | None = None
     max_turns: int | None = None
+    max_cost_usd: float | None = None
+    max_tokens: int | None = None
+    max_seconds: int | None = None
+    held_budgets: tuple[str, ...] = ()
+    """A project's that needed no trust. They count only while they are within the settings."""
+    check: str | None = None
+    """Empty for none, not even the setting's."""
+    check_attempts: int | None = None
+    merge: bool | None = None
+    fix: bool | None = None
+    withheld: tuple[str, ...] = ()
+    """What its file says of those that is not trusted yet."""
     inherit_context: bool | None = None
     background: bool | None = None
     isolation: Literal["worktree", "off"] | None = None

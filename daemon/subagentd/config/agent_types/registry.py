@@ -13,7 +13,7 @@ from subagent_protocol.agent_types import Source, TypeDetail, TypeInfo, TypeList
 from subagent_protocol.delegation import DELEGATING
 from subagent_protocol.errors import ErrorKind, RpcError, quote, suggest
 from subagent_protocol.places import Places
-from subagent_protocol.settings import Diagnostic
+from subagent_protocol.settings import Diagnostic, Settings
 from subagentd.config.agent_types.builtin import BUILTIN_TYPES
 from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.agent_types.markdown import to_markdown
@@ -38,6 +38,8 @@ class AgentTypeRegistry:
     ) -> None:
         self.granted: frozenset[str] | None = frozenset() if user else None
         """The project's requests that the user trusts. Counts from the next reload."""
+        self.settings = Settings()
+        """A project's type needs trust to exceed their budgets. Counts from the next reload."""
         self.watched: tuple[set[str], set[str]] = (set(roots), set())
         """The folders whose every entry matters, and the links whose targets do."""
         self.mcp_path = mcp_path
@@ -155,7 +157,9 @@ class AgentTypeRegistry:
         source: Source = "project" if self._user else "user"
         scan = FolderScan(self._roots, source, self._files)
         old = self._table
-        new = build_table(inherited, scan.files.values(), scan.diagnostics, self.granted)
+        new = build_table(
+            inherited, scan.files.values(), scan.diagnostics, self.granted, self.settings
+        )
         users = self._user.mcp if self._user else server_list.McpServers()
         mcp = server_list.read_servers(self.mcp_path, users, self.granted)
         if new.by_name == old.by_name and new.diagnostics == old.diagnostics and mcp == self.mcp:

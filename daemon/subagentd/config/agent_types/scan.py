@@ -30,7 +30,11 @@ _TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
 
 _DOCUMENTATION_NAME = re.compile(
-    r"(?i:_?(readme|changelog|license|contributing)([._-].*)?)|AGENTS|CLAUDE|NOTES|TODO|INDEX"
+    r"(?i:_?(readme|changelog|licen[cs]e|contributing|code[_-]of[_-]conduct)([._-].*)?)"
+    # In small letters, these are likely names for a type.
+    r"|(AGENTS|CLAUDE|GEMINI|NOTES|TODO|INDEX|SECURITY|SUPPORT|GOVERNANCE|MAINTAINERS|AUTHORS"
+    r"|CONTRIBUTORS|CODEOWNERS|COPYING|NOTICE|CHANGES|HISTORY|ROADMAP|INSTALL|USAGE|FAQ"
+    r"|(ISSUE|PULL_REQUEST)_TEMPLATE)(\.[\w-]+)?"
 )
 _START_BYTES = 100_000
 _NAME_LINE = re.compile(

@@ -8,10 +8,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from subagent_protocol.errors import quote
-from subagent_protocol.settings import Diagnostic
+from subagent_protocol.settings import Diagnostic, Settings
 from subagentd.config.agent_types.builtin import GENERAL_PURPOSE
 from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.agent_types.hook_trust import with_trusted_hooks
+from subagentd.config.agent_types.run_trust import with_trusted_defaults
 from subagentd.config.agent_types.scan import TypeFile
 from subagentd.config.mcp import tool_patterns
 
@@ -72,6 +73,7 @@ def build_table(
     files: Iterable[TypeFile],
     errors: list[Diagnostic],
     granted: Container[str] | None,
+    settings: Settings,
 ) -> TypeTable:
     """`granted` is None for the user's own files, which need no trust."""
     requests = []
@@ -119,9 +121,12 @@ def build_table(
                 message = f"cannot {', '.join(needs_trust)} until you run `subagent trust`"
                 diagnostics.append(Diagnostic(kind.path or "", message, None, "warning"))
         if isinstance(usable := by_name[key], AgentType):
-            by_name[key], asked = with_trusted_hooks(usable, inherited.by_name.get(key), granted)
-            requests += asked
-            for what in (what for request, what in asked.items() if request not in granted):
+            shadowed = inherited.by_name.get(key)
+            usable, wishes = with_trusted_defaults(usable, shadowed, settings, granted)
+            by_name[key], asked = with_trusted_hooks(usable, shadowed, granted)
+            requests += [*wishes, *asked]
+            waiting = (what for request, what in asked.items() if request not in granted)
+            for what in (*usable.withheld, *waiting):
                 message = f"cannot {what} until you run `subagent trust`"
                 diagnostics.append(Diagnostic(kind.path or "", message, None, "warning"))
     for key, entry in (inherited.by_name | reserved).items():

@@ -45,12 +45,19 @@ def flag(value: object) -> bool:
     return choice(value, FLAGS, "true or false")
 
 
-def count(value: object) -> int:
-    found = isinstance(value, str) and re.fullmatch(r"\+?([0-9]{1,7})(\.0+)?", value.strip())
+def count(value: object, most: int = 1_000_000) -> int:
+    found = isinstance(value, str) and re.fullmatch(r"\+?([0-9]{1,15})(\.0+)?", value.strip())
     # 1.000 is a thousand to some.
-    if not found or found[2] == ".000" or int(found[1]) > 1_000_000:
-        raise InvalidValue("must be a whole number from 0 (unlimited) to 1000000, in plain digits")
+    if not found or found[2] == ".000" or int(found[1]) > most:
+        raise InvalidValue(f"must be a whole number from 0 (unlimited) to {most}, in plain digits")
     return int(found[1])
+
+
+def dollars(value: object) -> float:
+    found = isinstance(value, str) and re.fullmatch(r"\$?([0-9]{0,9}\.?[0-9]{1,20})", value.strip())
+    if not found or float(found[1]) > 1e9:
+        raise InvalidValue("must be a number of dollars such as 2.50, or 0 for unlimited")
+    return float(found[1])
 
 
 def items(value: object) -> list[str]:

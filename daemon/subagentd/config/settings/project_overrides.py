@@ -40,6 +40,9 @@ _IS_STRICTER: dict[str, Callable[[Any, Any], bool]] = {
     "maxCostUsd": _lower,
     "maxTokens": _lower,
     "maxSeconds": _lower,
+    "checkAttempts": _always,  # the budget bounds these two
+    "fix": _always,
+    "merge": lambda projects, _: not projects,
     "maxMemoryMb": lambda *both: _lower(*map(memory_limit_mb, both)),
     "maxProcesses": _lower,
     "maxScratchMb": _lower,

@@ -79,6 +79,8 @@ def fit_type(
         "model": kind.model,
         "thinking": kind.thinking,
         "subagents": kind.allowed_subagents,
+        "maxCostUsd": kind.max_cost_usd,
+        "maxTokens": kind.max_tokens,
         WEB_FETCH: WEB_FETCH in kind.tools,
         "MCP tools": set(tool_patterns.split(kind.mcp_tools)[0]) - {tool_patterns.EVERY},
     }
