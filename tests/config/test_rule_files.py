@@ -39,6 +39,7 @@ def save(file, text):
     [
         ("Bash(git push:*)", "Bash(git push:*)", "Bash(git push:*)"),
         (" bash ( echo (a) ) ", "Bash(echo (a))", "Bash(echo (a))"),
+        ("Bash(git\xa0push)", "Bash(git push)", "Bash(git push)"),
         ("Bash(*)", "Bash", "Bash"),
         ("Bash()", "Bash", "harmless"),
         ("Bash(rm: *)", "Bash(rm:*)", "Bash(rm: *)"),

@@ -77,7 +77,7 @@ async def test_an_untrusted_project_cannot_stretch_the_users_turn_limits(daemon,
     [
         ("tools: Read, Grep; never Bash", None),
         ("sandbox_mode: read-only", ["read", "bash", "grep", "find", "ls"]),
-        ("tools: Bash, LS\ndisallowedTools: Read(.env)", ["ls"]),
+        ("tools: Bash, LS\ndisallowedTools: Read(.env, .key)", ["ls"]),
         ('tools: Grep, LS\npermission: {read: {"*.env": deny}}', ["ls"]),
     ],
 )

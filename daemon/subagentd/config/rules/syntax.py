@@ -123,6 +123,8 @@ def _for_tool(tool: str, specifier: str | None, effect: Effect) -> tuple[str, st
             specifier = specifier[named.end() :]
         if tool == "Bash":
             specifier = re.sub(r":\s+\*$", ":*", specifier)
+    if tool == "Bash" and specifier:
+        return tool, specifier.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     if tool == "WebFetch" and specifier:
         return tool, _domain(specifier, effect)
     if tool not in _PATH_TOOLS:
