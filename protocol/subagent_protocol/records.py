@@ -49,6 +49,7 @@ class Reason(StrEnum):
     WORKSPACE = "workspace"
     CHECK = "check"
     SCHEMA = "schema"
+    HOOK = "hook"
     INTERNAL = "internal"
     STALE = "stale"
     NO_KEY = "noKey"

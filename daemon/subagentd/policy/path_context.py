@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from subagent_protocol.places import Places
+from subagentd.config.rules.definitions import Hook
 from subagentd.policy.access import Access
 
 
@@ -21,3 +22,4 @@ class PathContext(NamedTuple):
     approved: tuple[str, ...] = ()
     """Private paths that a person let it read: real ones, and the links on the way to them."""
     may_commit: bool = False
+    hooks: tuple[Hook, ...] = ()

@@ -63,6 +63,10 @@ class ProtectedPaths:
         if searched and (git := system_program("git", context.daemon_env)):
             for repository in filter(None, (root, context.isolated_from)):
                 paths.update(protected.named_by_git(git, repository, root, context.env))
+        if context.hooks and not context.isolated_from:  # a tree's guards run from the checkout
+            from subagentd.policy.hook_scripts import of_guards
+
+            paths.update(of_guards(context.hooks, root, context.env.get("HOME", root)))
         if all_of_root:
             return paths
         return {f"{root}/.git", *(path for path in paths if not is_within(path, root))}

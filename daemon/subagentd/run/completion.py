@@ -24,6 +24,7 @@ CHECK_SECONDS = 1800
 CHECK_OUTPUT_CHARS = 10_000
 RECORD_OUTPUT_CHARS = 2000
 SCHEMA_ATTEMPTS = 3
+STOP_HOOK_RETRIES = 5
 
 
 class _Rejected(Exception):
@@ -48,6 +49,8 @@ class CompletionLoop:
 
     async def run(self, runner: AgentRunner) -> Outcome:
         state, progress, mailbox = self._state, self._state.progress, self._mailbox
+        if state.spec.hooks:
+            await self._start_hooks()
         while True:
             # Stored, so that a restart during the check asks the model nothing.
             outcome = progress.unchecked_outcome or await runner.run(self._context)
@@ -61,6 +64,7 @@ class CompletionLoop:
             try:
                 if not (can_go_on and mailbox.has_mail):
                     await self._match_schema()
+                    await self._pass_stop_hooks()
                     await self._check()
                     if not (can_go_on and mailbox.has_mail):
                         return outcome
@@ -71,6 +75,21 @@ class CompletionLoop:
             state.set_unchecked_outcome(None)
             if (check := state.record.check) and check.passed:
                 state.set_check(replace(check, passed=None))
+
+    async def _start_hooks(self) -> None:
+        from subagentd.run.hooks.agent_events import RunHooks
+
+        run = self._context
+        hooks = RunHooks(run.state, run.transcript, run.workspace, run.approver)
+        self._context = run._replace(hooks=hooks)
+        await hooks.start()
+
+    async def _pass_stop_hooks(self) -> None:
+        if (hooks := self._context.hooks) and (objections := await hooks.objections()):
+            may_retry = self._state.count_stop_hook_objection() <= STOP_HOOK_RETRIES
+            feedback = f"{objections}\n\nDeal with that, then answer again."
+            cause = objections[:RECORD_OUTPUT_CHARS]
+            raise _Rejected(Reason.HOOK, cause, feedback if may_retry else None)
 
     async def _match_schema(self) -> None:
         state, answer = self._state, self._context.transcript.last_text

@@ -1,7 +1,7 @@
 """What a run hands to whatever does its work."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, NewType, Protocol
+from typing import TYPE_CHECKING, NamedTuple, NewType, Protocol
 
 from subagentd.policy.access import Approver
 from subagentd.providers.base import Model
@@ -10,6 +10,9 @@ from subagentd.run.state import RunState
 from subagentd.run.transcript import Transcript
 from subagentd.workspace.base import Workspace
 from subagentd.workspace.recorder import ChangeRecorder
+
+if TYPE_CHECKING:
+    from subagentd.run.hooks.agent_events import RunHooks
 
 Credentials = NewType("Credentials", Mapping[str, str])
 """One caller's variables: its keys, with their addresses, proxies and certificates.
@@ -41,6 +44,7 @@ class RunContext(NamedTuple):
     workspace: Workspace
     approver: Approver
     recorder: ChangeRecorder
+    hooks: "RunHooks | None" = None
 
 
 class AgentRunner(Protocol):

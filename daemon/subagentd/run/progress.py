@@ -3,7 +3,7 @@
 The JSON names are part of the store's format. `field(name=...)` keeps one that differs.
 """
 
-from msgspec import field
+from msgspec import UNSET, UnsetType, field
 from msgspec.structs import replace
 
 from subagent_protocol.approvals import Approval, ApprovalAnswered, Asked, Grant, Permission
@@ -80,6 +80,8 @@ class Progress(Wire, kw_only=True):
     unchecked_outcome: Outcome | None = field(default=None, name="answered")
     """The runner is done, and its answer is being checked."""
     schema_mismatches: int = field(default=0, name="misfits")
+    start_hooks_ran: bool | UnsetType = UNSET
+    stop_hook_objections: int | UnsetType = UNSET
     children: list[str] = []
     """Those whose runs are under way."""
     descendants: int = 0

@@ -387,6 +387,15 @@ class RunState:
         self.progress.schema_mismatches += 1
         self._save()
 
+    def finish_start_hooks(self) -> None:
+        self.progress.start_hooks_ran = True
+        self._save()
+
+    def count_stop_hook_objection(self) -> int:
+        count = self.progress.stop_hook_objections = (self.progress.stop_hook_objections or 0) + 1
+        self._save()
+        return count
+
     def set_check(self, check: Check) -> None:
         self.record.check = check
         self.emit(events.CHECKED, check)

@@ -150,6 +150,7 @@ class RunWorkspace:
             memory=RunFileMemory(self._state),
             network=self._network,
             passed=self._passed,
+            hooks=self._state.spec.hooks or (),
         )
         await workspace.prepare()
         return workspace

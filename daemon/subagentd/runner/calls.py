@@ -29,6 +29,9 @@ class CallRunner:
 
     async def run(self, calls: list[ToolCall]) -> AsyncIterator[ToolResult]:
         """Yield one result a call, in order. Neighbours that may run in parallel do."""
+        hooks = self._context.hooks.tools if self._context.hooks else None
+        if hooks:
+            await hooks.learn(self._tools)
         for index, group in enumerate(self._groups(calls)):
             if index and self._state.progress.steering:
                 for call in group:
@@ -40,6 +43,8 @@ class CallRunner:
                     tasks = [together.create_task(self._run_one(call)) for call in group]
                 for task in tasks:
                     yield task.result()
+            if hooks and hooks.stop:
+                raise CannotGoOn(hooks.stop)
 
     def _traits(self, call: ToolCall) -> Traits:
         return self._tools[call.name].traits if call.name in self._tools else READS
@@ -79,7 +84,10 @@ class CallRunner:
             context = ToolContext(
                 self._state.record.id, call.id, run.workspace, run.approver, run.recorder
             )
-            output = await tool.run(call.arguments, context)
+            if run.hooks:
+                output = await run.hooks.tools.around(call, lambda given: tool.run(given, context))
+            else:
+                output = await tool.run(call.arguments, context)
             text, images = (output, ()) if isinstance(output, str) else output
             return ToolResult(call.id, call.name, self._masked(text), False, now(), images)
         except ToolError as error:

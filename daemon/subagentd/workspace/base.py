@@ -3,10 +3,11 @@
 It is cut at the tool call, so that files and processes need not be on the daemon's machine.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from subagent_protocol.messages import Image
+from subagentd.config.rules.definitions import Hook
 from subagentd.policy.access import Access
 from subagentd.policy.env_files import ProjectSecrets
 from subagentd.workspace.hosted_process import HostedProcess, Program
@@ -38,6 +39,19 @@ class CommandResult(NamedTuple):
     """The end of it, masked."""
 
 
+class HookResult(NamedTuple):
+    """Not masked yet."""
+
+    status: int | None
+    """None on a timeout."""
+    stdout: str
+    stderr: str
+
+
+PermittedHook = Callable[[bytes], Awaitable[HookResult]]
+"""Runs a hook with this input. Raises Denied."""
+
+
 class Workspace(Protocol):
     cwd: str
     """As its commands have it."""
@@ -54,6 +68,15 @@ class Workspace(Protocol):
 
     async def run_command(self, command: str, *, seconds: float) -> CommandResult:
         """Run a shell command for the daemon, such as a check. Raises Denied."""
+
+    async def permit_hook(self, hook: Hook) -> PermittedHook:
+        """Ask for any consent that one of the run's hooks needs. Raises Denied."""
+
+    def real_path(self, path: str) -> str:
+        """Blocks. Where a path leads, as commands have it. If that is unknown, the path itself."""
+
+    def file_stamp(self, path: str) -> object:
+        """Blocks. It differs once the file has been written."""
 
     async def host_process(self, program: Program) -> HostedProcess:
         """Start a program to talk to, which lives until `close`. Raises Denied."""

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 
 from subagent_protocol.places import Places
+from subagentd.config.rules.definitions import Hook
 from subagentd.policy.access import Access, Approver
 from subagentd.policy.path_context import PathContext
 from subagentd.util.files import open_folder
@@ -53,10 +54,11 @@ class Workspaces:
         memory: FileMemory | None = None,
         passed: Mapping[str, str] | None = None,
         network: NetworkOptions | None = None,
+        hooks: tuple[Hook, ...] = (),
     ) -> LocalWorkspace:
         scratch = self._scratch(agent_id)
         context = PathContext(
-            cwd, root, scratch, isolated_from, env, access, self._places, self._env
+            cwd, root, scratch, isolated_from, env, access, self._places, self._env, hooks=hooks
         )
         return LocalWorkspace(
             context,

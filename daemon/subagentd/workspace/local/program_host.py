@@ -19,6 +19,7 @@ from subagentd.workspace.local.file_view import FileView
 from subagentd.workspace.local.job_runner import JobRunner
 from subagentd.workspace.local.permissions import Permissions
 from subagentd.workspace.local.program_finder import ProgramFinder
+from subagentd.workspace.local.tree_access import TreeAccess
 from subagentd.workspace.state_copies import CopiedState, copies_folder, copy_state
 
 
@@ -28,6 +29,7 @@ class Confined(NamedTuple):
     files: FileView
     permissions: Permissions
     jobs: JobRunner
+    tree: TreeAccess
 
 
 class ProgramHost:

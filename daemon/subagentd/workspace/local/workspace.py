@@ -7,10 +7,11 @@ import shlex
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from subagent_protocol.approvals import Permission
-from subagentd.policy.access import Approver, PrivatePath
+from subagentd.config.rules.definitions import Hook
+from subagentd.policy.access import Approver, Denied, PrivatePath
 from subagentd.policy.env_files import ProjectSecrets, named_in
 from subagentd.policy.hosts import Target
 from subagentd.policy.path_context import PathContext
@@ -18,6 +19,7 @@ from subagentd.policy.secrets import CONTEXT_CHARS, refuse_markers
 from subagentd.util.shortage import outwait_shortage
 from subagentd.workspace.base import (
     CommandResult,
+    PermittedHook,
     ToolOutput,
     WorkspaceError,
 )
@@ -40,6 +42,9 @@ from subagentd.workspace.local.tree_access import TreeAccess
 from subagentd.workspace.local.usage_watch import UsageWatch
 from subagentd.workspace.recorder import NO_RECORDER, ChangeRecorder
 from subagentd.workspace.seen_files import FileMemory, SeenFiles, UnstoredMemory
+
+if TYPE_CHECKING:
+    from subagentd.workspace.local.hook_host import HookHost
 
 _SHELL_OUTPUT_BYTES = 50_000
 
@@ -89,6 +94,7 @@ class LocalWorkspace:
         )
         self._finder = ProgramFinder(context, self.files)
         self._host: ProgramHost | None = None
+        self._hooks: HookHost | None = None
 
     async def prepare(self) -> None:
         if not await asyncio.to_thread(os.path.isdir, self.host_cwd):
@@ -219,9 +225,36 @@ class LocalWorkspace:
         )
         return await self._host.start(program)
 
+    async def permit_hook(self, hook: Hook) -> PermittedHook:
+        from subagentd.workspace.local.hook_host import HookHost
+
+        self._hooks = self._hooks or HookHost(
+            self._context,
+            self.files,
+            self._finder,
+            self._confine,
+            self.recorder,
+            self._passed,
+            lambda: self._jobs.has_background_jobs or bool(self._host),
+        )
+        return await self._hooks.permit(hook)
+
+    def real_path(self, path: str) -> str:
+        with contextlib.suppress(Denied, OSError, ValueError):
+            real = self.files.resolve(path)
+            one_path = self.files.one_path
+            return one_path.in_sandbox(one_path.on_host(real)) if one_path else real
+        return path
+
+    def file_stamp(self, path: str) -> object:
+        with contextlib.suppress(Denied, OSError, ValueError):
+            status = self.files.status(self.files.on_host(self.files.resolve(path)))
+            return status.st_ino, status.st_size, status.st_mtime_ns
+        return None
+
     def _confine(self, context: PathContext) -> Confined:
         separate = self._separate(context)
-        return Confined(separate.files, separate._permissions, separate._jobs)
+        return Confined(separate.files, separate._permissions, separate._jobs, separate.tree)
 
     def _separate(self, context: PathContext) -> "LocalWorkspace":
         return LocalWorkspace(
@@ -239,4 +272,9 @@ class LocalWorkspace:
         """End whatever the run's commands left running."""
         if self._host and not keep_hosted:
             await self._host.close()
-        await self._jobs.close()
+        try:
+            if hooks := self._hooks:
+                self._hooks = None
+                await hooks.close()
+        finally:
+            await self._jobs.close()

@@ -1,0 +1,166 @@
+"""PreToolUse and PostToolUse: the hooks around each call."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from subagent_protocol.messages import ToolCall
+from subagentd.config.rules.definitions import Hook, HookEvent
+from subagentd.policy.access import Approver, Denied
+from subagentd.run.hooks import tool_formats
+from subagentd.run.hooks.runner import NOTE_CHARS, HookRunner, ReadyHook
+from subagentd.run.hooks.tool_formats import Input
+from subagentd.run.hooks.verdict import Verdict
+from subagentd.run.outcome import Outcome
+from subagentd.tools.base import ToolError
+from subagentd.workspace.base import TextWithImages, ToolOutput, Workspace
+
+SHOWN_INPUT_CHARS = 2000
+
+Act = Callable[[dict[str, Any]], Awaitable[ToolOutput]]
+
+
+class ToolHooks:
+    def __init__(self, runner: HookRunner, workspace: Workspace, approver: Approver) -> None:
+        self.stop: Outcome | None = None
+        """Set once a hook has ended the run."""
+        self._runner = runner
+        self._workspace = workspace
+        self._approver = approver
+        self._hooks: dict[tuple[HookEvent, str], list[Hook]] = {}
+
+    async def learn(self, tools: Iterable[str]) -> None:
+        """Call it before `around`, with all the run's tools."""
+        spellings = {
+            tool: tool_formats.spellings(tool)
+            for tool in tools
+            if ("PreToolUse", tool) not in self._hooks
+        }
+        if not spellings:
+            return
+        names = [name for each in spellings.values() for name in each]
+        for event in ("PreToolUse", "PostToolUse"):
+            found = await self._runner.matching(event, names)
+            for tool, own in spellings.items():
+                once = {hook.command: hook for hook, taken in found if taken.intersection(own)}
+                self._hooks[event, tool] = list(once.values())
+
+    async def around(self, call: ToolCall, act: Act) -> ToolOutput:
+        """Carry out a call, unless a guard blocks it. Raises ToolError."""
+        said: list[str] = []
+        try:
+            arguments = await self._guard(call, said)
+            # Now, because a restart repeats a call that was waiting for an approval.
+            after = [await self._runner.ready(h) for h in self._hooks["PostToolUse", call.name]]
+            output = await act(arguments)
+        except ToolError as error:
+            raise ToolError(self._with(str(error), said)) from error
+        text, images = (output, ()) if isinstance(output, str) else output
+        text = await self._follow(call, self._inputs(call, arguments), text, after, said)
+        return TextWithImages(self._with(text, said), images)
+
+    async def _guard(self, call: ToolCall, said: list[str]) -> dict[str, Any]:
+        """Returns the arguments to run it with."""
+        if not (guards := self._hooks["PreToolUse", call.name]):
+            return call.arguments
+        runner, arguments, questions = self._runner, call.arguments, []
+        for hook in guards:
+            ready, inputs = await runner.ready(hook), self._inputs(call, arguments)
+            updated = []
+            for each in inputs:
+                views = await self._views(call, each)
+                verdicts = [await self._judge(ready, call, view, said) for view in views]
+                updated.append(verdicts[0].updated_input or each)
+                asked = (runner.shown(verdict.ask, NOTE_CHARS) for verdict in verdicts)
+                questions += [f"{runner.name(hook)} asks: {text}" for text in asked if text]
+            if updated != inputs:
+                try:
+                    arguments = tool_formats.arguments_of(call.name, updated)
+                except ValueError as error:
+                    raise ToolError(f"Not run. {runner.name(hook)} {error}.") from None
+                now = runner.shown(_json(arguments), SHOWN_INPUT_CHARS)
+                said.append(f"A hook changed this call's arguments to {now}")
+        if questions:
+            what = arguments.get("command") if call.name == "bash" else _json(arguments)
+            shown = self._workspace.secrets.mask.hide(
+                f"{tool_formats.their_name(call.name)}({what})"
+            )
+            try:
+                await self._approver.approve_rule(" ".join(dict.fromkeys(questions)), shown)
+            except Denied as denial:
+                raise ToolError(str(denial)) from None
+        return arguments
+
+    async def _judge(
+        self, ready: ReadyHook, call: ToolCall, tool_input: Input, said: list[str]
+    ) -> Verdict:
+        verdict = await self._run(ready, call, said, tool_input=tool_input)
+        name, shown = self._runner.name(ready.hook), self._runner.shown
+        if verdict.is_missing:
+            raise ToolError(f"Not run. {name} must pass it first, but {shown(verdict.failure)}")
+        if reason := verdict.block or verdict.stop:
+            raise ToolError(f"Not run. {name} blocked it: {shown(reason)}")
+        return verdict
+
+    async def _follow(
+        self,
+        call: ToolCall,
+        inputs: list[Input],
+        text: str,
+        hooks: list[ReadyHook],
+        said: list[str],
+    ) -> str:
+        """Returns the call's output, which a hook can replace for an MCP tool."""
+        runner = self._runner
+        if call.name in ("read", "write", "edit"):
+            runner.watch(inputs[0]["file_path"])
+        for ready in hooks:
+            masked = self._workspace.secrets.mask.hide(text)
+            for each in inputs:
+                response = tool_formats.response_of(call.name, each, masked)
+                verdict = await self._run(
+                    ready, call, said, tool_input=each, tool_response=response
+                )
+                if verdict.block:
+                    said.append(f"{runner.name(ready.hook)} objects: {runner.shown(verdict.block)}")
+                if verdict.mcp_output is not None and call.name.startswith("mcp__"):
+                    text = runner.shown(verdict.mcp_output)
+        return text
+
+    async def _run(self, ready: ReadyHook, call: ToolCall, said: list[str], **more: Any) -> Verdict:
+        name = tool_formats.their_name(call.name)
+        verdict = await self._runner.run(ready, tool_name=name, tool_use_id=call.id, **more)
+        if verdict.context:
+            said.append(f"A hook adds: {self._runner.shown(verdict.context)}")
+        if verdict.stop:
+            self.stop = self.stop or self._runner.stopped_by(ready.hook, verdict)
+        return verdict
+
+    def _inputs(self, call: ToolCall, arguments: dict[str, Any]) -> list[Input]:
+        workspace = self._workspace
+        return tool_formats.inputs_of(call.name, arguments, workspace.cwd, workspace.env)
+
+    async def _views(self, call: ToolCall, tool_input: Input) -> list[Input]:
+        """With `..` or a link on the way, a guard also judges the file that the path leads to."""
+        field = tool_formats.path_field(call.name)
+        if not (field and isinstance(path := tool_input.get(field), str)):
+            return [tool_input]
+        real = await asyncio.to_thread(self._workspace.real_path, path)
+        is_plain = real in (path, os.path.dirname(path) * path.endswith(("/", "/.")))
+        return [tool_input] if is_plain else [tool_input, {**tool_input, field: real}]
+
+    def _with(self, text: str, said: list[str]) -> str:
+        remarks = "\n".join(f"[{each}]" for each in dict.fromkeys(said))
+        parts = (
+            text,
+            self._runner.shown(remarks),
+            *map("[{}]".format, self._runner.take_rewritten()),
+        )
+        return "\n\n".join(filter(None, parts))
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
