@@ -14,6 +14,7 @@ from subagentd.tools.base import ToolContext, ToolError
 from subagentd.tools.web.fetch import web_fetch_tool
 from tests.support.model import call, steps
 from tests.support.repo import write_files
+from tests.support.rules import rules
 
 
 class Site:
@@ -49,8 +50,9 @@ async def site():
 class Fetcher:
     """Stands in for the person, the resolver and the workspace."""
 
-    def __init__(self, agrees=lambda host: True, network=False, seconds=30, allowed=()):
-        self.access = SimpleNamespace(network=network, allowed_hosts=allowed)
+    def __init__(self, agrees=lambda host: True, network=False, seconds=30, allowed=(), rules=()):
+        self.access = SimpleNamespace(network=network, allowed_hosts=allowed, rules=rules)
+        self.notes = []
         self.secrets = ProjectSecrets((), {})
         self.asked, self.looked_up, self._agrees = [], [], agrees
         self._tool = web_fetch_tool(self._resolve, seconds)
@@ -59,6 +61,12 @@ class Fetcher:
         self.asked.append((host, is_private))
         if not self._agrees(host):
             raise Denied("The user refused.")
+
+    async def approve_rule(self, rule_or_reason, call):
+        await self.approve_fetch(call, "rule", is_private=False)
+
+    def note(self, text, once):
+        self.notes.append(text)
 
     def grants(self):
         return Grants()
@@ -210,3 +218,22 @@ async def test_yes_opens_no_private_address_but_a_grant_for_the_project_does(rpc
     await rpc.call("approvals.respond", approvalId=asked["approvalId"], decision="project")
     record = await rpc.run(script, type="web", approveAll=True)
     assert (await rpc.tool_results(record["id"]))[0]["content"] == "inside"
+
+
+async def test_rules_hold_after_a_redirect_and_before_a_lookup(site):
+    site.page("/", status=302, Location=(there := f"http://b.test:{site.port}/a"))
+    start, named = f"http://a.test:{site.port}", ["WebFetch(domain:b.test)"]
+    opened = {"network": True, "allowed": ("*", f"127.0.0.1:{site.port}")}
+    denying = Fetcher(**opened, rules=rules(allow=["WebFetch"], deny=named))
+    assert "WebFetch(domain:b.test) in settings.json forbids" in await denying.refusal(start)
+    asking = Fetcher(lambda _: False, **opened, rules=rules(allow=["WebFetch"], ask=named))
+    assert await asking.refusal(start) == "The user refused."
+    assert denying.looked_up == asking.looked_up == ["a.test"]
+    assert there in denying.notes[0] and asking.asked == [("rule", False)]
+
+
+async def test_an_allow_rule_spares_the_approval_of_a_name_but_not_of_a_private_address(site):
+    fetcher = Fetcher(lambda _: False, rules=rules(allow=["WebFetch"]))
+    for host in ("a.test", "127.0.0.1"):
+        await fetcher.refusal(f"http://{host}:{site.port}")
+    assert [is_private for _, is_private in fetcher.asked] == [True, True]

@@ -33,6 +33,7 @@ class Person:
     def __init__(self):
         self.agrees = False
         self.asked = []
+        self.notes = []
         self.granted = Grants()
 
     async def approve(self, permission, command, why):
@@ -50,6 +51,9 @@ class Person:
 
     async def approve_rule(self, rule_or_reason, call):
         await self.approve("rule", call, rule_or_reason)
+
+    def note(self, text, once):
+        self.notes.append(text)
 
     def grants(self):
         return self.granted

@@ -13,6 +13,10 @@ from subagent_protocol.params import AgentRef, Resume
 from subagent_protocol.records import AgentRecord, Reason
 from subagentd.agents.manager import AgentManager
 from subagentd.agents.registry import AgentRegistry
+from subagentd.config.agent_types.table import name_key
+from subagentd.config.rules.definitions import Rule
+from subagentd.policy.call_rules import enforce_first, restrictions
+from subagentd.policy.wildcards import fits
 from subagentd.run.agent import Agent, already_ended
 from subagentd.store.agents import AgentStore
 from subagentd.tools.base import READS, Tool, ToolContext, ToolError, Traits
@@ -79,8 +83,15 @@ class DelegationTools:
         self, parent: Agent, arguments: SubagentArguments, context: ToolContext
     ) -> str:
         request = arguments.request(parent.record.cwd, dict(context.workspace.env))
+        rules = restrictions(context.workspace.access.rules or ())
+        rules = [rule for rule in rules if rule.tool == "Agent"]
         if isinstance(request, Resume):
-            request.id = (await self._own_child(parent, request.id)).id
+            child = await self._own_child(parent, request.id)
+            request.id = child.id
+            await _apply_rules(rules, child.type, arguments, context)
+        elif rules:
+            kind = await self._manager.child_type(parent, request)
+            await _apply_rules(rules, kind, arguments, context)
         record = await self._manager.run_child(parent, request, context.call_id)
         return await self._report(parent, record, context.call_id, wait=arguments.waits_for(record))
 
@@ -133,3 +144,10 @@ class DelegationTools:
         if not record or record.parent_id != parent.record.id:
             raise ToolError(f"You have no subagent {quote(agent_id)}.")
         return record
+
+
+async def _apply_rules(
+    rules: list[Rule], kind: str, arguments: SubagentArguments, context: ToolContext
+) -> None:
+    matching = [r for r in rules if fits(name_key(r.specifier or "*").split("*"), name_key(kind))]
+    await enforce_first(matching, f"subagent {kind}: {arguments.prompt}", context.approver)

@@ -127,6 +127,9 @@ class AgentManager:
                 self._store.copy_messages(source.id, agent.record.id, kept.message_count)
         return await self._acknowledge(agent)
 
+    async def child_type(self, parent: Agent, request: params.Spawn) -> str:
+        return await self._planner.child_type(request, parent.state.spec)
+
     async def run_child(
         self, parent: Agent, request: params.Spawn | params.Resume, call_id: str
     ) -> AgentRecord:

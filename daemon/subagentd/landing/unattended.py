@@ -25,6 +25,9 @@ class NoApprovals:
         self._advice = advice
         self._unconfined = unconfined
 
+    def note(self, text: str, once: str) -> None:
+        """No rule for an agent's calls applies here, so there is nothing to tell."""
+
     def grants(self) -> Grants:
         return self._grants()
 

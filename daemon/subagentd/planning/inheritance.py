@@ -34,9 +34,11 @@ def allows(allowed: Sequence[str], type_name: str) -> bool:
     return "*" in allowed or name_key(type_name) in map(name_key, allowed)
 
 
-def usual_child(parent: AgentSpec) -> str | None:
-    """The type for a call that names none."""
-    return None if allows(parent.subagents, GENERAL_PURPOSE.name) else parent.subagents[0]
+def asked_type(named: str | None, parent: AgentSpec | None) -> str:
+    """With the default for a call that names none."""
+    if not named and parent and not allows(parent.subagents, GENERAL_PURPOSE.name):
+        return parent.subagents[0]
+    return named or GENERAL_PURPOSE.name
 
 
 def as_child(kind: AgentType, parent: AgentSpec) -> AgentType:

@@ -20,7 +20,6 @@ from subagent_protocol.settings import Settings
 from subagent_protocol.wire import now
 from subagentd.admission.budget import Caps
 from subagentd.checkpoints.manager import Checkpoints
-from subagentd.config.agent_types.builtin import GENERAL_PURPOSE
 from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.instructions.prompt_context import ContextLoader, PromptContext
 from subagentd.config.projects import Projects
@@ -90,6 +89,13 @@ class Planner:
         self._checkpoints = checkpoints
         self._daemon_tool_env = without_secrets(daemon_env)
 
+    async def child_type(self, request: Spawn, parent: AgentSpec) -> str:
+        """The one that it would get, which may be the default or the fallback."""
+        name = inheritance.asked_type(request.type, parent)
+        cwd, project = await self._projects.for_spawn(request.cwd or parent.project, name)
+        fallback = self._settings.current(project.root or cwd).fallback_subagent
+        return project.types.resolve(name, fallback)[0].name
+
     async def first_run(
         self,
         request: Spawn,
@@ -100,8 +106,7 @@ class Planner:
         """Planning a tree is the one step that leaves a trace, so it is last. See `abandon`."""
         refuse_overreach(request)
         session = await self._session(request)
-        type_name = request.type or (inheritance.usual_child(parent.spec) if parent else None)
-        type_name = type_name or GENERAL_PURPOSE.name
+        type_name = inheritance.asked_type(request.type, parent.spec if parent else None)
         cwd, project = await self._projects.for_spawn(request.cwd or session.cwd, type_name)
         root = project.root or cwd
         settings = self._settings.current(root)

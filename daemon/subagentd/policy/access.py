@@ -73,6 +73,9 @@ class Approver(Protocol):
         The person sees both as they are: a sentence on what asks, and the call with its tool.
         """
 
+    def note(self, text: str, once: str) -> None:
+        """Tell the person, unless a note that starts with `once` was told already."""
+
     def grants(self) -> Grants:
         """What it may use without asking, beyond its Access. It can change at any time."""
 

@@ -37,7 +37,7 @@ def patterns_of(allowed: Iterable[str], granted: Iterable[str]) -> list[str]:
 
 
 def allows(patterns: Iterable[str], host: str, port: int | None) -> bool:
-    host = _canonical(host)
+    host = canonical(host)
     return any(
         name == host or (name.startswith("*") and host.endswith(name[1:]))
         for name in _hosts_for(patterns, port)
@@ -46,7 +46,7 @@ def allows(patterns: Iterable[str], host: str, port: int | None) -> bool:
 
 def allows_address(patterns: Iterable[str], address: str, port: int | None) -> bool:
     """Whether it is written out. No wildcard covers a private address."""
-    return _canonical(address) in _hosts_for(patterns, port)
+    return canonical(address) in _hosts_for(patterns, port)
 
 
 def _hosts_for(patterns: Iterable[str], port: int | None) -> list[str]:
@@ -56,11 +56,11 @@ def _hosts_for(patterns: Iterable[str], port: int | None) -> list[str]:
 def _split(text: str) -> Target:
     host, colon, port = text.rpartition(":")
     if colon and port.isdecimal() and (":" not in host or host.endswith("]")):
-        return Target(_canonical(host), int(port))
-    return Target(_canonical(text), None)
+        return Target(canonical(host), int(port))
+    return Target(canonical(text), None)
 
 
-def _canonical(host: str) -> str:
+def canonical(host: str) -> str:
     host = host.strip("[]").lower().removesuffix(".")
     with contextlib.suppress(ValueError):
         return str(ip_address(host))

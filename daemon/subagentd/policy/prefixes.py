@@ -13,6 +13,8 @@ MAX_OFFERED_CHARS = 200
 
 # `~` is special only at a word's start, and after `=` or `:`.
 _PLAIN = re.compile(r"""(?:[\w@%+=:,./^ -]|(?<=\w)~|'[^']*+'|"[^"$`\\]*+")++""")
+_SEPARATOR = re.compile(r"(?:&&|\|\|?|;|\n|\Z)[ \n]*+")
+_WRITES_NOTHING = re.compile(r"(?:(?:(?<= )[12&]?> ?/dev/null|(?<= )2>&1)(?![^ \n;&|]) *+)++")
 _KEYWORD = re.compile(
     "case|coproc|do|done|elif|else|esac|fi|for|function|if|in|select|then|time|until|while"
 )
@@ -35,6 +37,27 @@ def plain_words(command: str) -> list[str]:
         return []
     words = shlex.split(command) if _PLAIN.fullmatch(command) else []
     return [] if not words or "=" in words[0] or _KEYWORD.fullmatch(words[0]) else words
+
+
+def plain_commands(line: str) -> list[list[str]]:
+    """The words of each command in a list or pipeline, or none if the line does anything more.
+
+    Output may be merged or thrown away. The words include any variables and keywords.
+    """
+    line, at, commands = line.strip(" \n"), 0, []
+    while at < len(line) <= MAX_COMMAND_CHARS:
+        if not (plain := _PLAIN.match(line, at)):
+            return []
+        end = plain.end()
+        # In `2>&1`, the digit has been taken for a word.
+        if silencer := _WRITES_NOTHING.match(line, end) or _WRITES_NOTHING.match(line, end - 1):
+            end = silencer.start()
+        separator = _SEPARATOR.match(line, (silencer or plain).end())
+        if not separator or not (words := shlex.split(line[at:end])) or "\0" in plain[0]:
+            return []
+        commands.append(words)
+        at = separator.end()
+    return commands
 
 
 def starts_with(command: str, prefix: str) -> bool:

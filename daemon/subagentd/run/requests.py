@@ -77,6 +77,9 @@ class Requests:
     async def approve_rule(self, rule_or_reason: str, call: str) -> None:
         await self._approve(Need("rule", call), rule_or_reason)
 
+    def note(self, text: str, once: str) -> None:
+        self._state.note(text, once)
+
     def grants(self) -> Grants:
         return grants_of(self._state, self._trust)
 

@@ -26,6 +26,9 @@ class CallRunner:
         self._tools = tools
         self._context = context
         self._state = context.state
+        started = self._state.progress.started_calls
+        # A single one is the call that was waiting for approval, and it has done nothing.
+        self._may_have_run = frozenset(started if len(started) > 1 else ())
 
     async def run(self, calls: list[ToolCall]) -> AsyncIterator[ToolResult]:
         """Yield one result a call, in order. Neighbours that may run in parallel do."""
@@ -65,7 +68,8 @@ class CallRunner:
 
     async def _run_one(self, call: ToolCall) -> ToolResult:
         traits = self._traits(call)
-        if traits.parallel and traits.progress and call.id in self._state.progress.started_calls:
+        if traits.parallel and traits.progress and call.id in self._may_have_run:
+            self._may_have_run -= {call.id}
             # It ran beside a call that was waiting for approval when the last daemon stopped.
             text = CUT_SHORT + CHILDREN_GO_ON * bool(self._state.progress.children)
             return result_of(call, text, is_error=True)

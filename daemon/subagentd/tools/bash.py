@@ -7,7 +7,9 @@ from typing import Annotated, Any
 from msgspec import UNSET, Meta, UnsetType
 
 from subagent_protocol.approvals import Permission
+from subagentd.policy.access import Access
 from subagentd.policy.addresses import reach_of, without_lookup
+from subagentd.policy.domain_rules import denial_of_domain
 from subagentd.policy.hosts import Target, parse_target
 from subagentd.tools.base import CHANGES, ToolError
 from subagentd.tools.capture import Capture
@@ -48,18 +50,25 @@ async def _run(arguments: BashArguments, workspace: LocalWorkspace) -> str:
     hosts = [parse_target(host) for host in arguments.hosts]
     if needs == "unsandboxed" or not workspace.files.in_sandbox:
         workspace.tree.refuse_naming_checkout(arguments.command)
+    is_allowed = await workspace.check_command(arguments.command)
     capture = Capture(workspace)
     try:
         async with workspace.reaching(() if needs else hosts, arguments.command, why):
             status = await workspace.bash(
-                arguments.command, capture.add, seconds, needs, why, arguments.read_path
+                arguments.command,
+                capture.add,
+                seconds,
+                needs,
+                why,
+                arguments.read_path,
+                is_allowed=is_allowed,
             )
         output = await capture.text()
     except asyncio.CancelledError:
         workspace.interrupted_output = capture.latest()
         raise
     if refused := workspace.take_refused_hosts():
-        output = with_note(output, _how_to_ask(refused))
+        output = with_note(output, _how_to_ask(refused, workspace.access))
     breach = workspace.take_breach()
     advice = ""
     if released := await workspace.tree.release_busy(output):
@@ -89,12 +98,13 @@ async def _advice(
     return await asyncio.to_thread(hint, lines, workspace.files, access, has_network=has_network)
 
 
-def _how_to_ask(refused: dict[Target, str]) -> str:
+def _how_to_ask(refused: dict[Target, str], access: Access) -> str:
     said = f"The sandbox refused a connection: {'; '.join(refused.values())}."
     hosts = [
         str(each)
         for each in refused
         if "barred" not in map(reach_of, without_lookup(each.host) or [])
+        and not denial_of_domain(access.rules or (), each.host)
     ]
     return (
         f"{said} To ask, repeat with why, and add to hosts: {json.dumps(hosts)}" if hosts else said

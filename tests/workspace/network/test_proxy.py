@@ -15,6 +15,7 @@ from subagentd.providers.addresses import proxy_for
 from tests.support.cli import Cli
 from tests.support.model import call, steps
 from tests.support.needs import require
+from tests.support.rules import rules
 from tests.workspace.fixtures import fails, python, refused, sh, use
 
 BOTH_WAYS = pytest.mark.parametrize("curl", ["curl -sSf", "curl -sSf --proxytunnel"])
@@ -183,3 +184,15 @@ async def test_exec_has_the_hosts_that_the_agent_was_granted(stubbed_rpc, server
     assert (await cli("exec", agent, "--", "curl", "-sf", f"a.test:{server.port}")).out == "page"
     other = await cli("exec", agent, "--", "curl", "-sf", f"b.test:{server.port}")
     assert "b.test is not an allowed host" in other.err
+
+
+async def test_a_denied_domain_is_refused_and_cannot_be_asked_for(sandboxed, network, server):
+    workspace = await sandboxed.open(
+        options=network,
+        allowed_hosts=("*", server.address),
+        rules=rules(deny=["WebFetch(domain:a.test)"]),
+    )
+    said = await fails(workspace, f"curl -sSf http://a.test:{server.port}")
+    assert "WebFetch(domain:a.test) in settings.json" in said and "To ask" not in said
+    assert "forbids a.test" in await refused(workspace, "bash", command="true", hosts=["a.test"])
+    assert not server.heads and not sandboxed.person.asked

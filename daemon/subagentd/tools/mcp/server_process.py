@@ -41,6 +41,9 @@ class _NobodyToAsk:
     async def approve_rule(self, rule_or_reason: str, call: str) -> None:
         raise Denied(rule_or_reason)
 
+    def note(self, text: str, once: str) -> None:
+        """No rule for an agent's calls applies here, so there is nothing to tell."""
+
     def grants(self) -> Grants:
         return Grants()
 

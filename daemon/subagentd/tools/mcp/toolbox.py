@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
@@ -11,13 +12,16 @@ from subagent_protocol.errors import quote
 from subagentd.config.mcp import tool_patterns
 from subagentd.config.mcp.server import McpServer
 from subagentd.config.mcp.server_list import McpServers
+from subagentd.config.rules.definitions import Rule
 from subagentd.policy.access import Denied
+from subagentd.policy.call_rules import enforce_first
 from subagentd.policy.secrets import refuse_markers
 from subagentd.tools.base import CHANGES, READS, Tool, ToolContext, ToolError
 from subagentd.tools.mcp.confinement import ADD_WORKSPACE, Place, confine, place_of
 from subagentd.tools.mcp.host_process import ServerLost, ServerSpec
 from subagentd.tools.mcp.messages import ToolInfo
 from subagentd.tools.mcp.pool import ServerPool
+from subagentd.tools.output import valid
 from subagentd.workspace.base import TextWithImages, ToolOutput, Workspace
 
 # The strictest provider takes 128 tools, and an agent has some of the daemon's too.
@@ -41,12 +45,16 @@ class McpTool:
         self.parameters = listed.parameters
         self.traits = READS if listed.reads_only else CHANGES
         self._own_name = listed.own_name
+        self._spellings = _spellings(listed, wanted.server)
         self._wanted = wanted
         self._pool = pool
         self._note = note
 
     async def run(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
         try:
+            if rules := self._rules_for_it(context.workspace.access.rules or ()):
+                call = f"{self.name} {json.dumps(arguments, ensure_ascii=False)}"
+                await enforce_first(rules, valid(call), context.approver)
             if not self.traits.parallel:
                 refuse_markers(str(arguments))
             return await self._call_recorded(arguments, context)
@@ -55,6 +63,10 @@ class McpTool:
         finally:
             # Its result is masked next, and the server may have made or changed a .env file.
             await asyncio.to_thread(context.workspace.secrets.refresh)
+
+    def _rules_for_it(self, rules: Sequence[Rule]) -> list[Rule]:
+        names = self._spellings
+        return [rule for rule in rules if tool_patterns.allows([rule.tool], names)]
 
     async def _call_recorded(self, arguments: dict[str, Any], context: ToolContext) -> ToolOutput:
         server, confinement = self._wanted.server, self._wanted.confinement
@@ -167,14 +179,16 @@ class McpToolbox:
         given = [
             listed
             for listed in listing
-            if tool_patterns.allows(
-                patterns, (listed.name, server.prefix + tool_patterns.safe_name(listed.own_name))
-            )
+            if tool_patterns.allows(patterns, _spellings(listed, server))
         ]
         if unfit := [f"{listed.name} {listed.fault}" for listed in given if listed.fault]:
             start = f"{_the(server)} has tools that are left out"
             note(f"{start}: {'; '.join(unfit[:5])}.", start)
         return [McpTool(listed, wanted, self._pool, note) for listed in given if not listed.fault]
+
+
+def _spellings(listed: ToolInfo, server: McpServer) -> tuple[str, str]:
+    return listed.name, server.prefix + tool_patterns.safe_name(listed.own_name)
 
 
 def _the(server: McpServer) -> str:

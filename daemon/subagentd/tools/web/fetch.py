@@ -12,6 +12,8 @@ from msgspec import Meta
 from subagentd.config.agent_types.definition import WEB_FETCH
 from subagentd.policy.access import Access, Approver
 from subagentd.policy.addresses import look_up, private_among, without_lookup
+from subagentd.policy.call_rules import enforce_first
+from subagentd.policy.domain_rules import rules_for_host
 from subagentd.policy.hosts import allows, allows_address, patterns_of
 from subagentd.tools.base import CHANGES, Tool, ToolContext, ToolError
 from subagentd.tools.output import MAX_BYTES, decode, head, with_note, without_cut_word
@@ -88,7 +90,9 @@ class _Visit:
         self._seconds = self._seconds_left = seconds
         self._has_network = access.network
         self._allowed = access.allowed_hosts or ()
+        self._rules = access.rules or ()
         self._approved: set[str] = set()
+        self._ruled_on: set[str] = set()
 
     async def text_of(self, address: str) -> str:
         await asyncio.to_thread(importlib.import_module, f"{__package__}.download")
@@ -114,6 +118,7 @@ class _Visit:
     async def _permitted(self, url: "URL") -> list[str]:
         """The addresses to connect to, once there is consent to all of them."""
         host = url.raw_host or ""
+        await self._apply_rules(url, host)
         if not (addresses := without_lookup(host)):
             await self._ask(url, host, is_private=False)  # a lookup sends the name out, too
             try:
@@ -131,8 +136,13 @@ class _Visit:
             await self._ask(url, host, is_private=False)
         return addresses
 
+    async def _apply_rules(self, url: "URL", host: str) -> None:
+        if host not in self._ruled_on and (rules := rules_for_host(self._rules, host)):
+            await enforce_first(rules, f"{WEB_FETCH} {url}", self._approver)
+            self._ruled_on.add(host)  # a rule allows it, or has had a person agree to it
+
     async def _ask(self, url: "URL", host: str, *, is_private: bool) -> None:
-        if not is_private and allows(self._patterns(), host, url.port):
+        if not is_private and (host in self._ruled_on or allows(self._patterns(), host, url.port)):
             return
         if host not in self._approved and (is_private or not self._has_network):
             await self._approver.approve_fetch(str(url), host, is_private=is_private)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib
 import shlex
 from collections.abc import AsyncIterator, Sequence
 
@@ -47,12 +48,26 @@ class Permissions:
             await self._files.load_policy()  # even the working folder's name depends on it
         return fault
 
-    async def permit(self, command: str, needs: Permission | None, why: str) -> SandboxMode | None:
-        """The sandbox to run a command in, or None for none, once it has any consent it needs."""
+    async def check_command(self, command: str) -> bool:
+        if not (rules := [rule for rule in self._access.rules or () if rule.tool == "Bash"]):
+            return False
+        await asyncio.to_thread(importlib.import_module, "subagentd.policy.commands.judging")
+        from subagentd.policy.commands.judging import check_command
+
+        return await check_command(rules, command, self._approver)
+
+    async def permit(
+        self, command: str, needs: Permission | None, why: str, *, is_allowed: bool = False
+    ) -> SandboxMode | None:
+        """The sandbox to run a command in, or None for none, once it has any consent it needs.
+
+        That rules allow it counts only where there is no sandbox: it never widens one.
+        """
         if not self._access.sandboxed:
             return None
         if fault := await self.sandbox_fault():
-            await self._approver.approve("unsandboxed", command, fault)
+            if not is_allowed:
+                await self._approver.approve("unsandboxed", command, fault)
             return None
         if needs == "unsandboxed":
             if not self._access.can_write:

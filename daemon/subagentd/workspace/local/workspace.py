@@ -131,6 +131,10 @@ class LocalWorkspace:
         await self._permissions.sandbox_fault()
         return await self._jobs.search(argv, sink, plan)
 
+    async def check_command(self, command: str) -> bool:
+        """Holds an agent's own command to the rules. Returns whether they allow all of it."""
+        return await self._permissions.check_command(command)
+
     async def bash(
         self,
         command: str,
@@ -139,12 +143,14 @@ class LocalWorkspace:
         needs: Permission | None,
         why: str,
         read_path: str = "",
+        *,
+        is_allowed: bool = False,
     ) -> int | None:
         """As `run`, but None on a timeout. The time that an approval takes does not count."""
         self.interrupted_output = ""
         refuse_markers(command)
         argv = await self._finder.shell_argv(command)
-        mode = await self._permissions.permit(command, needs, why)
+        mode = await self._permissions.permit(command, needs, why, is_allowed=is_allowed)
         mode = mode and await self._permissions.with_paths(mode, read_path, command, why)
         if not mode and self._context.isolated_from:
             await self.tree.at_own_path()  # first, or checkpoints take the copies for its work

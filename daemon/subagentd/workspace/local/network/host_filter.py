@@ -8,8 +8,10 @@ from urllib.parse import SplitResult, urlsplit
 
 from subagent_protocol.errors import RpcError
 from subagentd.policy import hosts
-from subagentd.policy.access import Approver, Denied
+from subagentd.policy.access import Access, Approver, Denied
 from subagentd.policy.addresses import reach_of, without_lookup
+from subagentd.policy.call_rules import named
+from subagentd.policy.domain_rules import denial_of_domain
 from subagentd.policy.hosts import Target
 
 _MAX_REFUSALS = 10
@@ -29,7 +31,7 @@ class Route(NamedTuple):
 class HostFilter:
     def __init__(
         self,
-        allowed: Sequence[str],
+        access: Access,
         approver: Approver,
         look_up: LookUp,
         upstream: Upstream,
@@ -37,7 +39,8 @@ class HostFilter:
     ) -> None:
         self._note = note
         self._noted: set[str] = set()
-        self._allowed = allowed
+        self._allowed = access.allowed_hosts or ()
+        self._rules = access.rules or ()
         self._approver = approver
         self._look_up = look_up
         self._upstream = upstream
@@ -50,6 +53,9 @@ class HostFilter:
         self, wanted: Sequence[Target], command: str, why: str
     ) -> AsyncIterator[None]:
         """Around one command. What was approved for it alone ends with it, connections too."""
+        for each in wanted:
+            if reason := self.forbids(each):
+                raise Denied(f"Not run: {reason}. Do without it, or say what you need.")
         new = [str(each) for each in dict.fromkeys(wanted) if not self._is_known(each)]
         for host in new:
             await self._approver.approve_host(host, command, why)
@@ -63,6 +69,11 @@ class HostFilter:
                 if not self.allows(target) or self._usable(addresses, target) != addresses:
                     task.cancel()
 
+    def forbids(self, target: Target) -> str:
+        """Why no setting or approval can open it, if that is so."""
+        rule = denial_of_domain(self._rules, target.host)
+        return f"the {named(rule)} forbids {target.host}" if rule else ""
+
     def allows(self, target: Target) -> bool:
         return hosts.allows(self._patterns(), *target)
 
@@ -75,6 +86,8 @@ class HostFilter:
         """Around one connection. Raises Denied, or OSError if the host cannot be found."""
         task, port = asyncio.current_task(), target.port
         assert task and port
+        if reason := self.forbids(target):
+            raise self._refuse(target.host, target, reason)
         if not self.allows(target):  # before the lookup, which would send the name out
             raise self._refuse(target.host, target, f"{target.host} is not an allowed host")
         self._in_use[task] = target, []

@@ -53,9 +53,7 @@ class _Opened(NamedTuple):
 class NetworkOpenings:
     def __init__(self, access: Access, approver: Approver, options: NetworkOptions) -> None:
         self.options = options
-        self.hosts = HostFilter(
-            access.allowed_hosts or (), approver, options.look_up, options.upstream, options.note
-        )
+        self.hosts = HostFilter(access, approver, options.look_up, options.upstream, options.note)
         self._local_ports = sorted(set(access.local_ports or ()))
         self._opened: dict[Sandbox, _Opened] = {}
         self._opening = asyncio.Lock()
