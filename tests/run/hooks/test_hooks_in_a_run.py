@@ -102,14 +102,16 @@ async def test_a_hook_can_change_a_call_but_not_past_a_rule_or_the_sandbox(hooke
         return hook(f"if grep -q {word}; then {update}; fi")
 
     rpc = await hooked(
-        {"deny": ["Edit(denied)"]},
+        {"deny": ["Edit(denied)", "Bash(touch:*)"]},
         PreToolUse=[
             becomes("first", command="echo > changed"),
             becomes("second", file_path=f"{repo}/denied", content=""),
+            becomes("fourth", command="touch ran"),
             becomes("third", file_path=f"{root}/outside", content=""),
         ],
     )
-    _, said = await outputs(rpc, bash("echo > first"), write("second"), write("third"))
+    calls = bash("echo > first"), write("second"), write("third"), bash("echo fourth")
+    _, said = await outputs(rpc, *calls)
     assert "MARK" in said[0] and "echo > changed" in said[0]
     assert {path.name for path in repo.iterdir()} == {".git", "README.md", "changed"}
     assert not (root / "outside").exists()
@@ -178,6 +180,14 @@ async def test_without_a_sandbox_a_hook_needs_an_approval_before_its_call(hooked
     await rpc.wait(agent)
     assert (await rpc.tool_results(agent))[0]["content"].startswith("Not run.")
     assert (repo / "after").exists() and not (repo / "guard").exists()
+
+
+async def test_reads_stay_parallel_beside_a_guard(hooked):
+    rpc = await hooked(PreToolUse=[hook("exit 2", "LS")])
+    _, said = await outputs(rpc, {"calls": [call("read", path="README.md"), call("ls")]})
+    order = [event["event"] for event in rpc.events if ":tool_" in event["event"]]
+    assert order[:2] == ["subagents:tool_start"] * 2
+    assert "hello" in said[0] and "blocked it" in said[1]
 
 
 async def test_a_hook_can_end_the_run(hooked, repo):
