@@ -141,7 +141,7 @@ class SubagentRuntime:
             self.bus,
             self._admission,
             self._daily,
-            RunnerDispatch(TurnLoop(self._models, tools, mcp)),
+            RunnerDispatch(TurnLoop(self._models, tools, mcp, places, env)),
             self._workspaces,
             self._worktrees,
             self._checkpoints,

@@ -65,13 +65,23 @@ class AssistantMessage(Wire, tag="assistant", tag_field="role"):
         return [block for block in self.content if isinstance(block, ToolCall)]
 
 
+class Instructions(Wire):
+    """An instruction file. A project's `path` is relative to its root."""
+
+    path: str
+    text: str
+
+
 class ToolResult(Wire, tag="toolResult", tag_field="role"):
+    """The model gets `instructions` after the content: they apply to what the call touched."""
+
     tool_call_id: str
     tool_name: str
     content: str
     is_error: bool
     time: Timestamp
     images: tuple[Image, ...] = ()
+    instructions: tuple[Instructions, ...] = ()
 
 
 Message = UserMessage | AssistantMessage | ToolResult

@@ -1,8 +1,8 @@
 import pytest
 
+from subagent_protocol.messages import Instructions
 from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.instructions.memory import Memory
-from subagentd.config.instructions.project_files import Instructions
 from subagentd.config.instructions.prompt_context import PromptContext
 from subagentd.config.instructions.skills import Skill, Skills
 from subagentd.planning.system_prompt import (

@@ -23,6 +23,7 @@ from subagentd.checkpoints.manager import Checkpoints
 from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.instructions.prompt_context import ContextLoader, PromptContext
 from subagentd.config.projects import Projects
+from subagentd.config.rules.definitions import Rule
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.git.manager import WorktreeManager
 from subagentd.git.planning import git_variables
@@ -46,11 +47,12 @@ from subagentd.planning.options import (
     within_turns,
 )
 from subagentd.planning.passed_variables import with_passed_variables
-from subagentd.planning.rules import with_rules
+from subagentd.planning.rules import rules_for_prompt, with_rules
 from subagentd.planning.run_defaults import budgets_of, follows_setting, with_check, with_defaults
 from subagentd.planning.sessions import Sessions
 from subagentd.planning.system_prompt import assemble, inherited, masked, with_paths
 from subagentd.policy.env_files import ProjectSecrets
+from subagentd.policy.instruction_guard import InstructionGuard
 from subagentd.policy.tree_notes import by_alias
 from subagentd.providers.base import Model
 from subagentd.run import output_schema
@@ -128,7 +130,10 @@ class Planner:
         else:
             model = await _first_model(finder, request, choices, usual_model, notes)
         env = tool_env(request.env, self._daemon_tool_env, model)
-        context = await asyncio.to_thread(self._context_for, kind, cwd, root, settings, credentials)
+        in_force = self._projects.rules(project)
+        rules = rules_for_prompt(in_force, kind, root, parent.spec if parent else None)
+        passed = with_companions(settings.pass_env, credentials)
+        context = await asyncio.to_thread(self._context_for, kind, cwd, root, env, rules, passed)
         record = new_record(request, kind.name, cwd, root)
         shared_tree = parent.spec.working_tree if parent else None
         isolated = wants_tree(request, choices)
@@ -172,8 +177,8 @@ class Planner:
             project=root,
             runner=runner,
             mcp_tools=kind.mcp_tools,
+            scoped_rules=context.scoped_rules or UNSET,
         )
-        in_force = self._projects.rules(project)
         spec, told = with_rules(spec, in_force, kind, parent.spec if parent else None)
         notes += told
         record.background, record.notes = choices.background, (*notes, *context.notes)
@@ -313,11 +318,20 @@ class Planner:
         return await self._credentials.finder(settings, credentials).listing()
 
     def _context_for(
-        self, kind: AgentType, cwd: str, root: str, settings: Settings, credentials: Credentials
+        self,
+        kind: AgentType,
+        cwd: str,
+        root: str,
+        env: Mapping[str, str],
+        rules: list[Rule],
+        passed: Mapping[str, str],
     ) -> PromptContext:
         """Blocks."""
-        passed = with_companions(settings.pass_env, credentials)
-        return masked(self._contexts.load(kind, cwd, root), ProjectSecrets((root, cwd), passed))
+        places, secrets = self._contexts.places, ProjectSecrets((root, cwd), passed)
+        guard = InstructionGuard(
+            places, self._daemon_tool_env, root=root, cwd=cwd, env=env, rules=rules, secrets=secrets
+        )
+        return masked(self._contexts.load(kind, cwd, root, guard), secrets)
 
     def _credentials_for(
         self,

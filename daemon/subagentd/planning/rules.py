@@ -51,6 +51,14 @@ def with_rules(
     return spec, notes
 
 
+def rules_for_prompt(
+    in_force: RulesInForce, kind: AgentType, root: str, parent: AgentSpec | None
+) -> list[Rule]:
+    """For what is read before there is a spec. Of these, a run gets all that deny or ask."""
+    parents = parent.access.rules if parent else None
+    return [*in_force.rules, *(replace(rule, anchor=root) for rule in kind.rules), *(parents or ())]
+
+
 def _kept(earlier: Iterable[Entry], kind: AgentType | None) -> list[Entry]:
     """What the last run had from agent files that are not read again: an ancestor's, say."""
     own = kind.path if kind else None

@@ -38,7 +38,7 @@ def assemble(
     # A parent's prompt often holds the project's instructions already.
     parent_lines = "\n{}\n".format(parent.replace("\r\n", "\n"))
     parts += [
-        f"# Project instructions from {file.path}\n\n{file.text}"
+        f"# Instructions from {file.path}\n\n{file.text}"
         for file in context.instructions
         if f"\n{file.text}\n" not in parent_lines
     ]
@@ -53,15 +53,14 @@ def assemble(
 
 
 def masked(context: PromptContext, secrets: ProjectSecrets) -> PromptContext:
-    """Blocks. Without the secrets in the files that it quotes."""
+    """Blocks. Without the secrets in its skills and memory. Instructions come masked."""
     skills, memory = context.skills, context.memory
-    if not (context.instructions or skills.preloaded or memory):
+    if not (skills.preloaded or memory):
         return context
     hide = secrets.mask_for().hide
     preloaded = tuple(replace(skill, body=hide(skill.body)) for skill in skills.preloaded)
     return replace(
         context,
-        instructions=tuple(replace(file, text=hide(file.text)) for file in context.instructions),
         skills=replace(skills, preloaded=preloaded),
         memory=memory and replace(memory, index=hide(memory.index)),
     )

@@ -7,6 +7,7 @@ from msgspec import UNSET, UnsetType, field
 from subagent_protocol.settings import RunnerSettings
 from subagent_protocol.wire import ThinkingLevel, Value
 from subagentd.admission.budget import Caps
+from subagentd.config.instructions.rule_files import ScopedRule
 from subagentd.config.rules.definitions import Hook
 from subagentd.config.rules.offered_tools import mcp_tools_left, tools_left
 from subagentd.git.tree_plan import TreePlan
@@ -59,6 +60,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     """The names of those of its credentials that its commands get."""
     hooks: tuple[Hook, ...] | UnsetType = UNSET
     """Those that may run. Unset if there are none."""
+    scoped_rules: tuple[ScopedRule, ...] | UnsetType = UNSET
+    """Instruction files that wait for a call on a matching path. Unset if there are none."""
     merge: MergeChoice = UNSET
     """Its work joins the merge queue when a run succeeds, with or without the option `fix`."""
     situations: dict[int, str] | UnsetType = UNSET

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping
 
-from subagent_protocol.messages import AssistantMessage, UserMessage
+from msgspec.structs import replace
+
+from subagent_protocol.messages import AssistantMessage, ToolCall, UserMessage
+from subagent_protocol.places import Places
 from subagent_protocol.records import Reason, Status
 from subagent_protocol.wire import now
 from subagentd.admission.budget import OverBudget
@@ -11,6 +14,7 @@ from subagentd.providers.client import ModelClient
 from subagentd.run.context import RunContext
 from subagentd.run.outcome import Outcome
 from subagentd.runner.calls import CallRunner
+from subagentd.runner.folder_instructions import FolderInstructions
 from subagentd.runner.model_caller import ModelCaller
 from subagentd.runner.repeats import GIVE_UP_AT, NUDGE_AT
 from subagentd.tools.base import Tool
@@ -30,10 +34,19 @@ STOP_REPEATING = (
 class TurnLoop:
     """The AgentRunner that drives a model with the daemon's own tools and MCP servers'."""
 
-    def __init__(self, client: ModelClient, tools: Mapping[str, Tool], mcp: McpToolbox) -> None:
+    def __init__(
+        self,
+        client: ModelClient,
+        tools: Mapping[str, Tool],
+        mcp: McpToolbox,
+        places: Places,
+        daemon_env: Mapping[str, str],
+    ) -> None:
         self._client = client
         self._tools = tools
         self._mcp = mcp
+        self._places = places
+        self._daemon_env = daemon_env
 
     async def run(self, context: RunContext) -> Outcome:
         state, spec = context.state, context.state.spec
@@ -47,26 +60,34 @@ class TurnLoop:
     async def _run(self, context: RunContext, mcp_tools: list[Tool]) -> Outcome:
         tools = {name: self._tools[name] for name in context.state.spec.offered_tools}
         tools |= {tool.name: tool for tool in mcp_tools}
-        caller = ModelCaller(self._client, [*tools.values()], context)
+        instructions = FolderInstructions(context, self._places, self._daemon_env)
+        caller = ModelCaller(self._client, [*tools.values()], context, instructions)
         await caller.open()
         try:
-            return await _turns(context, caller, CallRunner(tools, context))
+            return await _turns(context, caller, CallRunner(tools, context), instructions)
         except ProviderError as error:
             return Outcome(Status.ERROR, Reason.PROVIDER, str(error))
         except OverBudget as error:
             return Outcome(Status.ABORTED, Reason.BUDGET, str(error))
 
 
-async def _turns(context: RunContext, caller: ModelCaller, calls: CallRunner) -> Outcome:
+async def _turns(
+    context: RunContext, caller: ModelCaller, calls: CallRunner, instructions: FolderInstructions
+) -> Outcome:
     state, spec, progress = context.state, context.state.spec, context.state.progress
 
     def tell(text: str) -> None:
         caller.add(UserMessage(text, "daemon", now()))
 
-    if unanswered := context.transcript.unanswered:
-        async for result in calls.run(unanswered):
-            caller.add(result)
+    async def answer(asked: list[ToolCall]) -> None:
+        found = await instructions.for_calls(asked)
+        async for result in calls.run(asked):
+            files = found.pop(result.tool_call_id, ())
+            caller.add(replace(result, instructions=files) if files else result)
         state.end_turn()
+
+    if unanswered := context.transcript.unanswered:
+        await answer(unanswered)
 
     was_empty = False
     while True:
@@ -77,9 +98,7 @@ async def _turns(context: RunContext, caller: ModelCaller, calls: CallRunner) ->
             tell(WRAP_UP.format(grace=spec.grace_turns))
 
         reply = await caller.next_reply()
-        async for result in calls.run(reply.calls):
-            caller.add(result)
-        state.end_turn()
+        await answer(reply.calls)
 
         failures = calls.failing.end_turn()
         if failures >= GIVE_UP_AT:

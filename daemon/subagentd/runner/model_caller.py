@@ -18,6 +18,7 @@ from subagentd.providers.wire.conversation import Conversation
 from subagentd.run.context import RunContext
 from subagentd.run.transcript import Transcript
 from subagentd.runner import compaction
+from subagentd.runner.folder_instructions import FolderInstructions, as_sent
 from subagentd.runner.shortening import fair_share, shortened, size_of
 from subagentd.runner.situations import with_situations
 from subagentd.runner.window import Window
@@ -35,7 +36,14 @@ NO_NOTES = "A summary was refused, cut off or empty, so an outline of the old tu
 
 
 class ModelCaller:
-    def __init__(self, client: ModelClient, tools: Sequence[ToolSpec], context: RunContext) -> None:
+    def __init__(
+        self,
+        client: ModelClient,
+        tools: Sequence[ToolSpec],
+        context: RunContext,
+        instructions: FolderInstructions,
+    ) -> None:
+        self._instructions = instructions
         self._client = client
         self._tools = tools
         self._state = context.state
@@ -54,15 +62,16 @@ class ModelCaller:
             self._models.current, spec.system_prompt, self._tools, spec.thinking
         )
         self._counted = (0, 0)
+        self._instructions.start_from(messages)
         history = zip(positions, compaction.without_repeat(messages), strict=True)
         for index, message in enumerate(with_situations(history, spec.situations or {}), 1):
-            self._conversation.add(message)
+            self._conversation.add(as_sent(message))
             if index % 200 == 0:
                 await asyncio.sleep(0)  # a long history is encoded without holding up the loop
 
     def add(self, message: Message) -> None:
         self._transcript.append(message)
-        self._conversation.add(message)
+        self._conversation.add(as_sent(message))
 
     async def next_reply(self) -> AssistantMessage:
         """Adds the reply, too. Raises ProviderError or OverBudget."""

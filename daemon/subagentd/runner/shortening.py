@@ -26,8 +26,13 @@ RESULT_CUT = (
 def size_of(message: Message) -> int:
     if isinstance(message, AssistantMessage):
         return len(encode(message.content))
-    images = len(message.images) if isinstance(message, ToolResult) else 0
-    return len(message.content.encode()) + images * IMAGE_BYTES
+    if isinstance(message, ToolResult):
+        return _output_size(message) + sum(len(file.text.encode()) for file in message.instructions)
+    return len(message.content.encode())
+
+
+def _output_size(result: ToolResult) -> int:
+    return len(result.content.encode()) + len(result.images) * IMAGE_BYTES
 
 
 def ends(text: str, limit: int) -> str:
@@ -51,8 +56,8 @@ def fair_share(sizes: Sequence[int], total: int) -> int:
 
 
 def shortened(message: Message, limit: int) -> Message:
-    """To about `limit` bytes. What the user said is never cut."""
-    if isinstance(message, ToolResult) and size_of(message) > limit:
+    """To about `limit` bytes. What the user said is never cut, nor are instructions."""
+    if isinstance(message, ToolResult) and _output_size(message) > limit:
         return replace(message, content=_shortened_output(message.content, limit), images=())
     if isinstance(message, AssistantMessage) and size_of(message) > limit:
         each = limit // (len(message.calls) + 1)

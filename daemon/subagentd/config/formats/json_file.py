@@ -11,12 +11,13 @@ from typing import Any
 
 from subagent_protocol.errors import quote
 from subagent_protocol.settings import Diagnostic
-from subagentd.util.files import write_atomically
+from subagentd.util.files import open_folder, write_atomically
 from subagentd.util.shortage import is_shortage
 from subagentd.util.unicode import valid_text
 
 MAX_CONFIG_BYTES = 1 << 20
 SAVE_SECONDS = 0.05
+_READING = os.O_RDONLY | os.O_NONBLOCK
 
 # An unclosed string or comment matches too, so that no text is scanned twice.
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
@@ -31,10 +32,13 @@ class BadFile(Exception):
         super().__init__(str(self.diagnostic))
 
 
-def read_small(path: Path | str) -> bytes | None:
-    """Blocks. None if there is no such file; a FIFO or a huge file is refused unread."""
+def read_small(path: Path | str, *, is_real: bool = False) -> bytes | None:
+    """Blocks. None if there is no such file; a FIFO or a huge file is refused unread.
+
+    In a path that `is_real`, a link that has appeared since it was resolved is not followed.
+    """
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        descriptor = _open_without_links(path) if is_real else os.open(path, _READING)
         try:
             data = _content(descriptor, path)
             # A save in place empties the file first, and that must not be taken for its content.
@@ -50,6 +54,12 @@ def read_small(path: Path | str) -> bytes | None:
         if is_shortage(error):  # a BadFile would be remembered until the file changes
             raise
         raise BadFile(path, f"cannot be read: {error.strerror}") from error
+
+
+def _open_without_links(path: Path | str) -> int:
+    parent, name = os.path.split(path)
+    with open_folder(parent) as folder:
+        return os.open(name, _READING | os.O_NOFOLLOW, dir_fd=folder)
 
 
 def _content(descriptor: int, path: Path | str) -> bytes:

@@ -1,1 +1,1 @@
-"""What a system prompt takes from disk: AGENTS.md files, skills and memory."""
+"""What a system prompt takes from disk: instruction files, skills and memory."""

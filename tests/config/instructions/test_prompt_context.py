@@ -5,39 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from subagent_protocol.places import Places
-from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.instructions.memory import folder_name
-from subagentd.config.instructions.project_files import MAX_INSTRUCTION_CHARS
-from subagentd.config.instructions.prompt_context import ContextLoader, PromptContext
+from subagentd.config.instructions.prompt_context import PromptContext
 from subagentd.config.instructions.skills import MAX_LIST_CHARS
-
-
-@pytest.fixture
-def put(root):
-    def put(name, content="", link=None):
-        path = root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if link:
-            path.symlink_to(root / link)
-        else:
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return put
-
-
-@pytest.fixture
-def load(root):
-    (root / "p").mkdir()
-    loader = ContextLoader(
-        Places.from_env({"HOME": str(root / "home"), "SUBAGENTD_HOME": str(root / "sd")})
-    )
-
-    def load(cwd="p", project="p", name="t", **fields):
-        return loader.load(AgentType(name=name, **fields), str(root / cwd), str(root / project))
-
-    return load
 
 
 def skill(description, more=""):
@@ -56,18 +26,6 @@ def test_loading_creates_nothing(root, load):
     assert load() == PromptContext()
     assert load(memory="project").writable == (f"{root}/p/.pi/agent-memory/t",)
     assert list(root.rglob("*")) == [root / "p"]
-
-
-def test_instructions_come_from_the_root_down_and_only_once(put, load):
-    put("AGENTS.md", "above the project")
-    put("p/AGENTS.md", "top")
-    put("p/CLAUDE.md", "passed over")
-    put("p/a/CLAUDE.md", link="p/AGENTS.md")
-    put("p/a/b/CLAUDE.md", "@../../AGENTS.md\n")
-    put("p/a/b/c/AGENTS.md", "\n")
-    put("p/a/b/c/CLAUDE.md", "@rules.md")
-    put("p/a/b/c/rules.md", "near")
-    assert texts(load("p/a/b/c")) == [("AGENTS.md", "top"), ("a/b/c/rules.md", "near")]
 
 
 def test_files_as_people_save_them_give_clean_text(put, load):
@@ -91,15 +49,6 @@ def test_fifos_and_huge_files_become_notes(root, put, load):
     assert texts(context) == [("CLAUDE.md", "instead")]
     assert "larger than 1 MiB" in context.notes[0]
     assert ["not a regular file" in note for note in context.notes[1:]] == [True, True]
-
-
-def test_the_nearest_instructions_are_the_last_to_be_cut(put, load):
-    put("p/AGENTS.md", "x" * 2 * MAX_INSTRUCTION_CHARS)
-    put("p/a/AGENTS.md", "near")
-    context = load("p/a")
-    (_, top), (_, near) = texts(context)
-    assert near == "near" and "[Cut here." in top and len(top) < MAX_INSTRUCTION_CHARS + 100
-    assert "is cut" in context.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -127,11 +76,6 @@ def test_a_repository_cannot_link_out_of_itself(root, put, load, link, target):
     assert "is not used" in contexts[1].notes[0]
     for context in contexts:
         assert set(context.readable + context.writable) <= {f"{root}/p/.pi/agent-memory/t"}
-
-
-def test_a_repository_cannot_import_from_outside_itself(put, load):
-    put("p/CLAUDE.md", f"@../private.md\n@{put('private.md', 'PRIVATE')}")
-    assert texts(load()) == [] and "leads outside" in load().notes[0]
 
 
 @pytest.mark.parametrize("project", ["p", "home"])
