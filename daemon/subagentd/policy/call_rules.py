@@ -20,8 +20,8 @@ def named(rule: Rule) -> str:
 async def enforce(rule: Rule, call: str, approver: Approver, doubt: str = "") -> None:
     """Raises Denied, unless the rule asks and a person agrees."""
     if rule.effect == "ask":
-        maybe = ", which this may be" if doubt else ""
-        await approver.approve_rule(f"The {named(rule)} asks first{maybe}.", call)
+        maybe = " It cannot be told whether this call matches it." if doubt else ""
+        await approver.approve_rule(f"The {named(rule)} asks first.{maybe}", call)
         return
     start = f"The {named(rule)} refused"
     approver.note(f"{start} a call, first {quote(call, 200)}.", start)

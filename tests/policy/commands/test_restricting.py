@@ -63,6 +63,7 @@ MENTIONS = [
         ("rm:*", ["su me -c 'rm a'", "flock f rm", "coproc rm"], ["uv add rm", "sudo -u rm ls"]),
         ("pip install:*", ["python3.12 -m pip install a", "poetry run pip install"], []),
         ("é:*", ["echo {\U0010ffff}; é"], ["è"]),
+        ("git push *--force*", ["git push --force", "git push a --force"], ["git push a"]),
         ("export:*", ["export A=1"], []),
         (None, ["", "a=1"], []),
     ],
