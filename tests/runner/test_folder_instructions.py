@@ -103,6 +103,19 @@ async def test_they_come_once_until_a_compaction_drops_them(daemon, rpc, repo, m
     assert await go_on("agents.resume") == both
 
 
+async def test_a_child_in_its_parents_tree_gets_them_within_its_window(daemon, rpc, repo, model):
+    daemon.write_config("models.json", model.config(models=[{"id": "mock", "contextWindow": 9000}]))
+    await rpc.call("settings.get")
+    lead = "---\nallowed_subagents: all\n---\nLead."
+    write_files(repo, {".pi/agents/lead.md": lead, "pkg/AGENTS.md": "word " * 9000})
+    task = {"subagent_type": "general-purpose", "description": "Read", "prompt": steps(READ)}
+    await rpc.run(steps(call("subagent", **task)), type="lead", isolation="worktree")
+    [child] = [record for record in await rpc.all_agents() if record.get("parentId")]
+    [result] = await rpc.tool_results(child["id"])
+    assert result["instructions"][0]["text"].endswith("[Cut here. The rest is in pkg/AGENTS.md]")
+    assert "is cut, as 6,000 characters" in (await rpc.get(child["id"]))["notes"][-1]
+
+
 async def test_in_a_tree_they_are_the_checkouts_and_show_only_what_it_may_read(
     rpc, repo, root, model
 ):

@@ -11,6 +11,7 @@ from subagentd.config.rules.definitions import Rule
 from subagentd.policy.access import Access, Denied, PrivatePath
 from subagentd.policy.env_files import ProjectSecrets
 from subagentd.policy.generated_folders import is_private
+from subagentd.policy.known_places import CREDENTIALS_IN_HOME
 from subagentd.policy.path_context import PathContext
 from subagentd.policy.path_rules import denies_reading
 from subagentd.policy.paths import PathPolicy
@@ -43,7 +44,7 @@ class InstructionGuard:
         home = context.env.get("HOME") or str(context.places.home)
         if rule := denies_reading(self._rules, path, context.root, context.cwd, home):
             raise BadFile(path, f"is kept from agents by the rule {rule}, so it is not used")
-        if is_users and not is_markdown and is_private(name):
+        if is_users and not is_markdown and (is_private(name) or name in CREDENTIALS_IN_HOME):
             raise BadFile(path, "may hold credentials, so it is not used")
         if self._is_in_plain_sight(real):
             return

@@ -191,6 +191,7 @@ def test_what_is_hidden_stays_so_in_a_project_that_holds_it(put, load):
 def test_a_user_imports_from_their_home_but_no_credentials(root, put, load):
     private = ["home/.ssh/config", "home/.pi/agent/auth.json", "home/work/.credentials.json"]
     private += ["home/app/.env", "sd/models.json", "sd/state/notes.md", "home/denied.md"]
+    private += ["home/work/.claude.json"]
     for name in private:
         put(name, "PRIVATE")
     put("home/notes/style.md", "Style")
@@ -201,6 +202,16 @@ def test_a_user_imports_from_their_home_but_no_credentials(root, put, load):
     context = load(denied=["~/denied.md"])
     assert [text for _, text in texts(context)] == ["Style", "More"]
     assert len(context.notes) == len(private) + 1
+
+
+def test_a_projects_file_gains_nothing_from_a_users_import_of_it(root, put, load):
+    put("home/diary.md", "PRIVATE")
+    put("p/notes.md", "Notes @~/diary.md")
+    put("p/link.md", link="home/diary.md")
+    put("p/folder", link="home")
+    put("sd/AGENTS.md", "@../p/notes.md @../p/link.md @../p/folder/diary.md")
+    put("home/.claude/CLAUDE.md", link="p/notes.md")
+    assert [text for _, text in texts(load())] == ["Notes @~/diary.md"]
 
 
 def test_secrets_are_masked_in_an_import_and_before_a_cut(put, load):

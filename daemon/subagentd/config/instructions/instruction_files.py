@@ -1,5 +1,6 @@
 """The instruction files of a user and of a project's folders, with all that they import."""
 
+import itertools
 import os
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -164,8 +165,17 @@ class InstructionReader:
         found = [self._target(each, path, real) for each in written[:MAX_IMPORTS_PER_FILE]]
         if text and not (any(found) and is_only_imports(text)):
             self._files.append(_File(os.path.normpath(path), text, hops))
+        is_users = is_users and not self._is_projects(real)
         for target in filter(None, found):
-            self._add(target, hops + 1, is_users=is_users)
+            self._add(target, hops + 1, is_users=is_users and not self._is_projects(target))
+
+    def _is_projects(self, path: str) -> bool:
+        """An agent can change such a file, so a user's import of it lends it no more reach."""
+        top = self._root.rstrip("/") + "/"
+        if f"{os.path.realpath(self._places.home)}/".startswith(top):
+            return False
+        folders = itertools.accumulate(path.split("/")[:-1], lambda done, name: f"{done}/{name}")
+        return any(f"{os.path.realpath(folder or '/')}/".startswith(top) for folder in folders)
 
     def _target(self, written: str, path: str, real: str) -> str | None:
         """A link's imports are looked for beside its target, and then beside itself."""
