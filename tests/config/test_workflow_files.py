@@ -62,6 +62,8 @@ def test_values_get_the_type_that_their_field_needs():
         CLEAN.replace("\n", "\r\n"),
         CLEAN.rstrip(),
         re.sub(r"(?m)^(  )+", lambda indent: "\t" * (len(indent[0]) // 2), CLEAN),
+        re.sub(r"(?m)^    ", "\t", CLEAN),
+        CLEAN.replace("maxItems: 5", "maxItems: '5'"),
         "\n\n---\n" + CLEAN.replace("  fix:", "\t\n\n  fix:  ") + "\n\n",
         CLEAN.replace("steps", "Steps").replace("outputSchema", "output_schema"),
         CLEAN.replace("each: review", "EACH: Review").replace("true", "Yes"),
@@ -70,6 +72,11 @@ def test_values_get_the_type_that_their_field_needs():
 )
 def test_a_file_as_people_save_it_reads_as_a_clean_one(saved):
     assert read(saved) == read(CLEAN)
+
+
+def test_a_tab_within_a_prompt_stays():
+    workflow, _ = read("steps:\n  a:\n    prompt: |\n      all:\n      \tcc a.c\n")
+    assert workflow.steps[0].params["prompt"] == "all:\n\tcc a.c"
 
 
 def test_a_schema_keeps_quoted_text_and_a_step_may_override_an_anchor():
@@ -93,7 +100,7 @@ def test_a_schema_keeps_quoted_text_and_a_step_may_override_an_anchor():
         ("  a:\n    prompt: See {item}\n", "w:5: {item} needs `each`"),
         ("  a:\n    prompt: {area}\n", "w:5: `prompt` must be text; put it in quotes"),
         ("  a:\n    prompt: See: this\n", "w:5: is not valid YAML"),
-        ("  a:\n\tprompt: x\n", "w:5: is not valid YAML"),
+        ("  a:\n    prompt: |\n      x\n\tmerge: yes\n", "w:7: is not valid YAML"),
         ("  a:\n    prompt: x\n    check: make {area}\n", "w:6: `check` cannot hold {area}"),
         ("  a:\n    prompt: x\n    env: {A: '{area}'}\n", "w:6: `env` cannot hold {area}"),
         ("  a:\n    prompt: x\n    env: {API_KEY: k}\n", "w:6: `env` has API_KEY, which looks"),

@@ -127,6 +127,25 @@ async def test_a_run_outlives_a_crash_and_its_file_and_can_be_stopped_and_retrie
     assert [agent["run"] for agent in await rpc.all_agents()] == [1, 2, 2, 1]
 
 
+async def test_a_key_is_not_stored_and_later_steps_get_it_when_it_is_offered_again(
+    daemon, rpc, own, model
+):
+    daemon.write_config("models.json", model.config(apiKey="$THE_KEY"))
+    save(
+        own, steps={"a": {"prompt": steps(HANG | {"times": 1})}, "b": {"after": "a", "prompt": "x"}}
+    )
+    run = await start(rpc, env=daemon.env | {"THE_KEY": "first-key"})
+    await model.requested(1)
+    rpc = await daemon.restart(signal.SIGTERM)
+    assert not any(b"first-key" in file.read_bytes() for file in daemon.home.glob("subagentd.db*"))
+    await rpc.call("auth.offer", env=daemon.env | {"THE_KEY": "second-key"})
+    assert (await ended(rpc, run))["status"] == "completed"
+    assert (model.headers[-1]["authorization"], len(rpc.seen("group_done"))) == (
+        "Bearer second-key",
+        1,
+    )
+
+
 async def test_one_budget_and_a_bound_on_items_hold_until_a_retry_raises_them(rpc, own, model):
     spends = steps({"text": "[1, 2]", "input_tokens": 5000})
     listing = {"prompt": spends, "outputSchema": LIST}

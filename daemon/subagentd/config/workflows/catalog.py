@@ -55,7 +55,10 @@ class WorkflowCatalog:
         return [self._read(paths) for _, paths in sorted(self._paths().items())]
 
     def requests(self) -> list[str]:
-        own = (paths for paths in self._paths().values() if paths[0][0] == "project")
+        try:
+            own = [paths for paths in self._paths().values() if paths[0][0] == "project"]
+        except RpcError:  # then none can run, and the project's other requests still count
+            return []
         return [request for paths in own for request in self._read(paths).requests]
 
     def find(self, name: str) -> WorkflowFile:

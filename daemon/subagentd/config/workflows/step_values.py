@@ -75,7 +75,8 @@ def _typed(value: Any, key: str, kind: Any) -> Any:
     if value is None:
         return "null" if key == "type" else None
     kinds = (kind if isinstance(kind, list) else [kind]) if key in _VALUE_KEYWORDS else []
-    if not isinstance(value, Unquoted) or key in _TEXT_KEYWORDS or "string" in kinds:
+    is_bare = isinstance(value, Unquoted) or key in _FLAG_KEYWORDS or key.startswith(("min", "max"))
+    if not is_bare or key in _TEXT_KEYWORDS or "string" in kinds:
         return str(value)
     if (key in _FLAG_KEYWORDS or kinds == ["boolean"]) and keyword(value) in FLAGS:
         return flag(value)

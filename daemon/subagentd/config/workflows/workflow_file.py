@@ -27,6 +27,7 @@ from subagentd.config.workflows.definition import Step, Workflow
 from subagentd.config.workflows.step_values import LIMITS, SPAWN_PARAMS, STEP_FIELDS, Reader
 
 MAX_STEPS = 100
+TAB_WIDTHS = (2, 4, 8)
 _STEP_NAME = re.compile(r"\w[\w.-]{0,59}")
 _TOP_FIELDS = ("name", "description", "inputs", "steps", *LIMITS)
 _SPAWN_FIELDS = {fold(name) for name in Spawn.__struct_encode_fields__}
@@ -34,9 +35,30 @@ _SPAWN_FIELDS = {fold(name) for name in Spawn.__struct_encode_fields__}
 
 def read_workflow(name: str, data: bytes, path: str) -> tuple[Workflow, list[Diagnostic]]:
     """With an error among the diagnostics, the workflow is only what could be read."""
+    try:
+        text = re.sub(r"(?m)^[ \t]+$", "", text_of(data, path))
+    except BadFile as error:
+        return Workflow(name=name), [error.diagnostic]
+    # YAML allows no tab in an indent. Where there are no spaces, its width makes no difference.
+    if not re.search(r"(?m)^\t* +[^\s#]", text):
+        return _read(name, _without_tabs(text, 2), path)
+    as_saved = _read(name, text, path)
+    if as_saved[0].steps or "\t" not in text:
+        return as_saved
+    # Beside spaces it does, so take a width only if no other gives another sound workflow.
+    readings = [_read(name, _without_tabs(text, width), path) for width in TAB_WIDTHS]
+    sound = [each for each in readings if all(fault.severity != "error" for fault in each[1])]
+    return sound[0] if sound and all(each == sound[0] for each in sound) else as_saved
+
+
+def _without_tabs(text: str, width: int) -> str:
+    return re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(width), text)
+
+
+def _read(name: str, text: str, path: str) -> tuple[Workflow, list[Diagnostic]]:
     reader = _FileReader(path)
     try:
-        workflow = reader.workflow(name, _load(text_of(data, path), path))
+        workflow = reader.workflow(name, _load(text, path))
     except BadFile as error:
         return Workflow(name=name), [error.diagnostic]
     found = [*reader.diagnostics, *references.faults(workflow, path)]
@@ -44,10 +66,6 @@ def read_workflow(name: str, data: bytes, path: str) -> tuple[Workflow, list[Dia
 
 
 def _load(text: str, path: str) -> list[YamlField]:
-    # YAML allows no tab in an indent. Beside spaces, a tab's width would be a guess.
-    if not re.search(r"(?m)^ +[^\s#]", text):
-        text = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), text)
-    text = re.sub(r"(?m)^[ \t]+$", "", text)
     try:
         return load_fields(text, 1, marked=True)
     except YamlRefused as error:
@@ -55,7 +73,7 @@ def _load(text: str, path: str) -> list[YamlField]:
     except InvalidYaml as error:
         if not (mark := getattr(error.__cause__, "problem_mark", None)):
             message = "must be a YAML mapping with `steps`; quote text that begins with {, * or !"
-            raise BadFile(path, message, error.line) from None
+            raise BadFile(path, message, error.line or 1) from None
         advice = "Quote text that holds `: ` or begins with a bracket, or put it below a `|`"
         if re.match(r" *\t", f"{text}\n".split("\n")[mark.line]):
             advice = "Indent with spaces or with tabs, not both"
