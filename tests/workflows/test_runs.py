@@ -3,6 +3,8 @@ import signal
 
 import pytest
 
+from subagentd.config.workflows.definition import Step
+from subagentd.workflows.step_requests import spawn_for
 from tests.support.cli import Cli
 from tests.support.model import HANG, call, contents, steps
 from tests.support.repo import git
@@ -42,6 +44,19 @@ async def ended(rpc, run):
 
 def statuses(run):
     return [run["status"], *(step["status"] for step in run["steps"])]
+
+
+@pytest.mark.parametrize(
+    ("template", "prompt"),
+    [
+        ("{item}", " /deploy now"),
+        ("/{name}", " /deploy"),
+        ("/review {item}", "/review /deploy now"),
+    ],
+)
+def test_a_value_cannot_call_a_saved_prompt(template, prompt):
+    step = Step(name="a", params={"prompt": template})
+    assert spawn_for(step, "/", {"item": "/deploy now", "name": "deploy"}).prompt == prompt
 
 
 async def test_steps_fan_out_and_in_and_the_group_is_done_only_at_the_end(rpc, own, model):
@@ -95,7 +110,13 @@ async def test_a_faulty_or_untrusted_workflow_costs_nothing(rpc, own, repo, mode
     assert "set maxCostUsd to 11" in (await rpc.refused("workflows.run", name="w", **here)).message
     await rpc.call("trust.set", requests=asked, **here)
     assert "needs area=VALUE" in (await rpc.refused("workflows.run", name="w", **here)).message
-    save(folder, steps={"a": {"prompt": "x", "check": "false"}})
+    (own.parent / "agents").mkdir(exist_ok=True)
+    (own.parent / "agents/t.md").write_text(
+        "---\nmaxCostUsd: 1\nlocked: [thinking]\n---\nBe brief."
+    )
+    loosens = {"maxCostUsd": 2, "thinking": "high", "isolation": "off", "noCheck": True}
+    save(folder, steps={"a": {"prompt": "x", "type": "t", "check": "false", **loosens}})
+    assert len((await rpc.call("trust.get", **here))["untrusted"]) == len(loosens) + 1
     assert "subagent trust" in (await rpc.refused("workflows.run", name="w", **here)).message
     assert (
         "needs a check"
@@ -144,6 +165,15 @@ async def test_a_key_is_not_stored_and_later_steps_get_it_when_it_is_offered_aga
         "Bearer second-key",
         1,
     )
+
+
+async def test_no_step_starts_after_a_long_absence(daemon, rpc, own, model):
+    await rpc.call("settings.set", key="recoverWithinMinutes", value=0)
+    await rpc.call("queue.pause")
+    save(own, steps={"a": {"prompt": "x"}})
+    run = await start(rpc)
+    rpc = await daemon.restart()
+    assert (await ended(rpc, run))["steps"][0]["error"].startswith("The daemon was away")
 
 
 async def test_one_budget_and_a_bound_on_items_hold_until_a_retry_raises_them(rpc, own, model):

@@ -20,6 +20,17 @@ def finite(_: click.Context, __: click.Parameter, value: float | None) -> float 
     return value
 
 
+def max_cost_option(payer: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option(
+        "--max-cost",
+        "max_cost_usd",
+        type=click.FloatRange(0),
+        metavar="USD",
+        callback=finite,
+        help=f"Dollars for {payer}; 0 is unlimited.",
+    )
+
+
 def _read_schema(_: click.Context, __: click.Parameter, file: BinaryIO | None) -> Any:
     try:
         return file and msgspec.json.decode(file.read().decode("utf-8-sig"), type=dict)
@@ -70,14 +81,7 @@ def run_options(command: Callable[..., Any], *, many_models: bool = False) -> Ca
         click.option(
             "--max-tokens", type=click.IntRange(0), help="Tokens for the run; 0 is unlimited."
         ),
-        click.option(
-            "--max-cost",
-            "max_cost_usd",
-            type=click.FloatRange(0),
-            metavar="USD",
-            callback=finite,
-            help="Dollars for the run; 0 is unlimited.",
-        ),
+        max_cost_option("the run"),
         click.option(
             "--max-turns", type=click.IntRange(0), help="Wrap up at this turn; 0 is unlimited."
         ),

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from subagent_client.cli.run_options import finite
+from subagent_client.cli.run_options import max_cost_option
 from subagent_protocol.errors import quote
 
 
@@ -29,14 +29,7 @@ def limit_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option(
             "--max-tokens", type=click.IntRange(0), help="Tokens for all steps; 0 is unlimited."
         ),
-        click.option(
-            "--max-cost",
-            "max_cost_usd",
-            type=click.FloatRange(0),
-            metavar="USD",
-            callback=finite,
-            help="Dollars for all steps; 0 is unlimited.",
-        ),
+        max_cost_option("all steps"),
     ):
         command = option(command)
     return command

@@ -73,9 +73,8 @@ class WorkflowManager:
         """After the agents and the merge queue. With `stale`, the cause, no step goes on."""
         for run in (decode(body, type=StoredRun) for body in bodies):
             await self._projects.at(run.project)
-            for step in run.steps.values() if stale else ():
-                if step.status == "running":
-                    step.status, step.error = "failed", stale
+            if stale:
+                run.fail_open_steps(stale)
             group = await self._groups.open(run.project, run.id)
             self._drive(run, group, None)
 

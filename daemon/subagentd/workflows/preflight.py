@@ -173,7 +173,8 @@ def with_limits(limits: WorkflowLimits, asked: WorkflowLimits) -> WorkflowLimits
 
 
 def _takes_check(step: Step) -> bool:
-    return "check" not in step.params and (step.project_check or bool(step.params.get("merge")))
+    has_own = step.params.get("check") or step.params.get("noCheck")
+    return not has_own and (step.project_check or bool(step.params.get("merge")))
 
 
 def _unchecked(file: WorkflowFile, workflow: Workflow) -> list[Diagnostic]:

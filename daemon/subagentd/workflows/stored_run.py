@@ -52,6 +52,13 @@ class StoredRun(Wire, kw_only=True):
     status: RunStatus = "running"
     is_stopping: bool = False
 
+    def fail_open_steps(self, cause: str) -> None:
+        """Those under way or about to start. The steps behind them are then skipped."""
+        for step in self.workflow.steps:
+            is_due = all(self.steps[name].status == "completed" for name in step.needs)
+            if is_due and (progress := self.steps[step.name]).status in ("pending", "running"):
+                progress.status, progress.error = "failed", cause
+
     def step_state(self, name: str) -> StepState:
         step = self.steps[name]
         return StepState(name, step.status, step.agents, step.error)

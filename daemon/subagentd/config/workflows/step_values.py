@@ -8,7 +8,15 @@ from typing import Any, get_args
 from subagent_protocol.environment import is_secret
 from subagent_protocol.wire import ThinkingLevel
 from subagentd.config.formats import field_values
-from subagentd.config.formats.field_values import FLAGS, InvalidValue, choice, flag, items, keyword
+from subagentd.config.formats.field_values import (
+    FLAGS,
+    InvalidValue,
+    choice,
+    dollars,
+    flag,
+    items,
+    keyword,
+)
 from subagentd.config.formats.yaml_values import Unquoted
 
 Reader = Callable[[Any], Any]
@@ -26,18 +34,8 @@ def text(value: object) -> str:
 
 
 def whole_number(value: object) -> int:
-    if not isinstance(value, str) or not re.fullmatch(r"[0-9]{1,15}", value.strip()):
-        raise InvalidValue("must be a whole number in plain digits")
-    return int(value)
-
-
-def dollars(value: object) -> float:
-    found = isinstance(value, str) and re.fullmatch(
-        r"\$? ?([0-9]{0,9}\.?[0-9]{1,9})", value.strip()
-    )
-    if not found:
-        raise InvalidValue("must be a number of dollars, such as 2.50")
-    return float(found[1])
+    """The params of a spawn have the bounds."""
+    return field_values.count(value, 10**14)
 
 
 def thinking(value: object) -> str:
@@ -90,7 +88,9 @@ LIMITS: dict[str, Reader] = {
 SPAWN_PARAMS: dict[str, Reader] = {
     **dict.fromkeys(("prompt", "description", "name", "type", "model", "runner"), text),
     **dict.fromkeys(("check", "base", "cwd"), text),
-    **dict.fromkeys(("merge", "fix", "network", "approveAll", "includeUncommitted"), flag),
+    **dict.fromkeys(
+        ("noCheck", "merge", "fix", "network", "approveAll", "includeUncommitted"), flag
+    ),
     **dict.fromkeys(("maxTurns", "maxTokens", "maxSeconds", "checkAttempts"), whole_number),
     **dict.fromkeys(("fallbackModels", "models"), items),
     "attempts": whole_number,

@@ -9,7 +9,9 @@ from msgspec import to_builtins
 from subagent_protocol.errors import RpcError
 from subagent_protocol.settings import Settings
 from subagentd.config.agent_types.builtin import GENERAL_PURPOSE
+from subagentd.config.agent_types.definition import BUDGETS
 from subagentd.config.agent_types.registry import AgentTypeRegistry
+from subagentd.config.agent_types.run_trust import exceeds
 from subagentd.config.settings.project_overrides import trust_request
 from subagentd.config.workflows.definition import Step, Workflow
 
@@ -51,7 +53,7 @@ def _widens(field: str, value: Any, settings: Settings) -> bool:
         "maxTurns": settings.default_max_turns,
     }
     if field in caps:
-        return bool(caps[field]) and not 0 < value <= caps[field]
+        return exceeds(value, caps[field])
     return field not in _HARMLESS and value is not False
 
 
@@ -63,8 +65,9 @@ def _guarded_by_type(step: Step, settings: Settings, types: AgentTypeRegistry) -
         guarded |= kind.locked
         if "model" in guarded:
             guarded |= {"fallbackModels", "models"}
-        if kind.max_turns and not 0 < step.params.get("maxTurns", 1) <= kind.max_turns:
-            guarded.add("maxTurns")
+        for attribute, field in (BUDGETS | {"max_turns": "maxTurns"}).items():
+            if field in step.params and exceeds(step.params[field], getattr(kind, attribute) or 0):
+                guarded.add(field)
     if step.params.get("isolation") == "off":
         guarded.add("isolation")
     return guarded

@@ -135,8 +135,9 @@ class _FileReader:
         def one_named(key: str) -> str | None:
             return next(iter(named(key, [own[key]])), None) if key in own else None
 
-        if own.get("projectCheck") and "check" in params:
-            self._fault("give `check` or `projectCheck`, not both", fields["check"].line)
+        if own.get("projectCheck") and (params.get("check") or params.get("noCheck")):
+            message = "`projectCheck` cannot go with `check` or `noCheck`"
+            self._fault(message, fields["projectCheck"].line)
         return Step(
             name=field.key,
             params=params,
