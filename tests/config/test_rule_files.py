@@ -49,6 +49,7 @@ def save(file, text):
         ("Write(docs/**)", "Edit(docs/**)", "Edit(docs/**)"),
         ("MultiEdit(/a)", "Edit(/a)", "Edit(/a)"),
         ("Glob(~/x/**)", "Read(~/x/**)", "harmless"),
+        ("Read(//srv/x/**)", "Read(//srv/x/**)", "harmless"),
         ("Write", "Write", "Edit"),
         ("Grep", "Grep", "harmless"),
         ("NotebookEdit", "harmless", "harmless"),

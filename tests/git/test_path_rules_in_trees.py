@@ -33,9 +33,16 @@ async def test_a_rule_holds_at_every_path_of_a_tree_and_its_checkout(rpc, repo):
         "grep -rs CANARY node_modules; git add -A && git commit -qm work",
     )
     calls = [call("bash", command=command) for command in commands]
-    record, seen = await outputs(rpc, repo, *calls, call("read", path=f"{repo}/private/plan"))
+    calls += [
+        call("read", path=f"{repo}/private/plan"),
+        call("bash", command="ln -s $SUBAGENTD_CHECKOUT /tmp/checkout"),
+        call("read", path="/tmp/checkout/private/plan"),
+        call("find", pattern="{*.key,a.lock}", path="/tmp/checkout"),
+    ]
+    record, seen = await outputs(rpc, repo, *calls)
     assert seen[:5] == ["[No output.]"] * 2 + ["oldold"] + ["[No output.]"] * 2
-    assert "Read(/private/**)" in seen[5]
+    assert "Read(/private/**)" in seen[5] and "Read(/private/**)" in seen[7]
+    assert seen[8].endswith("/a.lock") and ".key" not in seen[8]
     assert git(repo, "diff", "--name-only", "main", record["worktree"]["branch"]) == "work"
     assert "new.lock" in record["notes"][-1]
 

@@ -7,8 +7,9 @@ import pytest
 from subagentd.config.rules.definitions import Rule
 from subagentd.policy import covers, denied_paths
 from subagentd.policy.access import Grants
+from subagentd.policy.path_rules import PathRules
+from subagentd.policy.rules import Rules
 from subagentd.workspace.hosted_process import Program
-from subagentd.workspace.local.network.openings import NetworkOptions
 from tests.support.repo import git, make_repo, write_files
 from tests.workspace.fixtures import fails, refused, sh, use
 from tests.workspace.stand_ins import use_bubblewrap
@@ -50,9 +51,8 @@ async def test_the_file_tools_refuse_and_leave_out_what_is_denied(sandboxed, fol
     write_files(folder, FILES)
     (folder / "link").symlink_to("private/plan")
     (folder / "late.pem").symlink_to("nothing")
-    notes, sandboxed.person.granted = [], Grants(paths=(str(folder),))
+    notes, sandboxed.person.granted = sandboxed.person.notes, Grants(paths=(str(folder),))
     workspace = await sandboxed.open(
-        options=NetworkOptions(note=notes.append),
         sandboxed=in_sandbox,
         readable_paths=(f"{folder}/private",),
         rules=rules(folder, *DENIED) + rules(folder, "Read(**)", "Edit(**)", effect="allow"),
@@ -153,10 +153,8 @@ async def test_installed_packages_keep_their_folders_but_not_their_matching_file
 async def test_what_is_too_much_for_the_sandbox_is_noted_or_refused(sandboxed, folder, monkeypatch):
     monkeypatch.setattr(covers, "MAX_COVERS", 1)
     write_files(folder, dict.fromkeys(["a.pem", "node_modules/b.pem"], "CANARY"))
-    notes = []
-    workspace = await sandboxed.open(
-        options=NetworkOptions(note=notes.append), rules=rules(folder, "Read(*.pem)")
-    )
+    notes = sandboxed.person.notes
+    workspace = await sandboxed.open(rules=rules(folder, "Read(*.pem)"))
     assert await run(workspace, SHOW_ALL) == "./node_modules/b.pem:CANARY\n"
     assert "installed packages" in notes.pop()
     write_files(folder, {"c.pem": ""})
@@ -173,3 +171,42 @@ async def test_a_hosted_program_is_bound_too(sandboxed, folder):
     program = Program("bash", ("-c", "cat .env private/plan lock 2>&-; echo"), {}, (), False)
     process = await workspace.host_process(program)
     assert await process.reader.readline() == b"old\n"
+
+
+async def test_without_a_sandbox_a_command_that_names_a_denied_path_is_refused(machine, folder):
+    write_files(folder, FILES)
+    workspace = await machine.open(sandboxed=False, rules=rules(folder, *DENIED))
+    for command in (
+        *("true && cat private/*", "cat .e*", "wc <.env", "echo x >.env.new", "echo x >>lock"),
+        *("cd conf && head db/login", "sed -i s/a/b/ lock", "cp open vendor/lib", "rm lock"),
+        *("env bash -c 'grep x .env'", "echo $(true --in=a/b/key.PEM)", "git show HEAD:.env"),
+        f"cat {folder}/.env # {'long ' * 500}",
+    ):
+        assert "Not run. The rule" in await fails(workspace, command), command
+    for command in ("cat lock 2>&1", "cp lock copy", "echo .env >>list", "true private x.pem"):
+        await sh(workspace, command)
+    assert "plainly name" in machine.person.notes[0]
+
+
+async def test_in_the_sandbox_a_command_that_names_a_path_is_refused_or_asks(sandboxed, folder):
+    asking = rules(folder, "Edit(notes)", effect="ask")
+    workspace = await sandboxed.open(rules=rules(folder, "Read(.env)") + asking)
+    assert await fails(workspace, "echo x >notes") == "The user said no."
+    assert not sandboxed.person.notes
+    assert "Read(.env)" in await fails(workspace, "echo x >.env")
+    assert not {"notes", ".env"} & set(os.listdir(folder))
+
+
+def test_a_folder_that_cannot_be_listed_is_covered_whole(folder, monkeypatch):
+    def scandir(path, real=os.scandir):
+        if str(path).endswith("/closed"):
+            raise PermissionError
+        return real(path)
+
+    (folder / "closed").mkdir()
+    monkeypatch.setattr(os, "scandir", scandir)  # Root can list any folder.
+    top = str(folder)
+    path_rules = PathRules(rules(folder, "Edit(/lock)", "Read(*.pem)"), top, top, "/")
+    finder = denied_paths.DeniedPaths(path_rules, Rules({}, {}), top, [top], {})
+    found = [(each.rule.tool, each.path) for each in finder.find().paths]
+    assert found == [("Read", f"{top}/closed")]

@@ -17,14 +17,18 @@ def named(rule: Rule) -> str:
     return f"rule {rule} in {rule.source}"
 
 
+def note_refusal(rule: Rule, call: str, approver: Approver) -> None:
+    start = f"The {named(rule)} refused"
+    approver.note(f"{start} a call, first {quote(call, 200)}.", start)
+
+
 async def enforce(rule: Rule, call: str, approver: Approver, doubt: str = "") -> None:
     """Raises Denied, unless the rule asks and a person agrees."""
     if rule.effect == "ask":
         maybe = " It cannot be told whether this call matches it." if doubt else ""
         await approver.approve_rule(f"The {named(rule)} asks first.{maybe}", call)
         return
-    start = f"The {named(rule)} refused"
-    approver.note(f"{start} a call, first {quote(call, 200)}.", start)
+    note_refusal(rule, call, approver)
     if doubt:
         raise Denied(f"Not run. The {named(rule)} forbids a command. {doubt}")
     raise Denied(

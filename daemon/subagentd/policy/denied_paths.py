@@ -80,6 +80,7 @@ class DeniedPaths:
         self._areas = list(dict.fromkeys(areas))
         self._uppers = uppers
         globs = [each for each in path_rules.globs if each.rule.effect == "deny"]
+        self._denying = [each.rule for each in globs]
         self._routes = [_Route(each) for each in globs]
         # One such as `//**/.env` would otherwise take in the whole disk.
         self._narrow = [r for r in self._routes if not r.floats_over([*_names(project), ""])]
@@ -116,7 +117,7 @@ class DeniedPaths:
             return _Listing(None, [], [])
         except PermissionError:
             # A command could make its own folder readable again, and find a match there.
-            rule = next(each.rule for each in self._rules.globs if each.rule.effect == "deny")
+            rule = max(self._denying, key=lambda rule: rule.tool == "Read")
             is_own = any(is_within(folder, area) for area in self._areas)
             closed = DeniedPath(rule, self._name(folder), (0, 0))
             return _Listing(None, [], [closed] * is_own)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from subagentd.config.rules.definitions import Effect, Rule
 from subagentd.policy.links import resolve
@@ -24,14 +24,13 @@ def limiting_paths(rules: Iterable[Rule]) -> list[Rule]:
 class PathRules:
     def __init__(
         self,
-        rules: Iterable[Rule],
+        rules: Sequence[Rule],
         root: str,
         cwd: str,
         home: str,
         moves: Sequence[tuple[str, str]] = (),
     ) -> None:
         """`moves` has folders such as a tree, each with the one that it stands for."""
-        rules = limiting_paths(rules)
         self._moves = moves
         self.usual_name = PathPatterns((), moves).usual_name
         folders = [self.usual_name(os.path.realpath(each)) for each in (root, cwd)]
@@ -69,6 +68,15 @@ class PathRules:
             is_folder = os.path.isdir(path) or os.path.isdir(self.usual_name(path))
             yield from (rules[place] for place in patterns.matching(path, is_folder=is_folder))
 
+    def for_call(self, spellings: Collection[str], *, writes: bool) -> list[Rule]:
+        """Those that deny, and then those that ask."""
+        return [
+            rule
+            for effect in ("deny", "ask")
+            for tool in (("Read", "Edit") if writes else ("Read",))
+            for rule in self.for_tool(effect, tool, sorted(spellings))
+        ]
+
     def matches_anywhere(self, rule: Rule, path: str) -> bool:
         """Whether the rule would still match the path if a folder above it were renamed."""
         globs = [each for each in self.globs if each.rule == rule]
@@ -99,5 +107,4 @@ def denies_reading(rules: Iterable[Rule], path: str, root: str, cwd: str, home: 
     if not reading:
         return None
     found, spellings = PathRules(reading, root, cwd, home), spellings_of(os.path.join(cwd, path))
-    named = (*found.for_tool("deny", "Read", spellings), *found.for_tool("ask", "Read", spellings))
-    return next(iter((*named, *(rule for rule in reading if not rule.specifier))), None)
+    return next(iter(found.for_call(spellings, writes=False)), None)

@@ -50,7 +50,7 @@ async def _run(arguments: BashArguments, workspace: LocalWorkspace) -> str:
     hosts = [parse_target(host) for host in arguments.hosts]
     if needs == "unsandboxed" or not workspace.files.in_sandbox:
         workspace.tree.refuse_naming_checkout(arguments.command)
-    is_allowed = await workspace.check_command(arguments.command)
+    is_allowed = await workspace.check_command(arguments.command, needs)
     capture = Capture(workspace)
     try:
         async with workspace.reaching(() if needs else hosts, arguments.command, why):

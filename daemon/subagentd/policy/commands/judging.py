@@ -34,15 +34,23 @@ async def check_command(rules: Sequence[Rule], command: str, approver: Approver)
 
 async def _first_match(rules: list[Rule], command: str) -> tuple[int, bool] | None:
     specifiers = [rule.specifier for rule in rules]
-    if len(command.encode()) <= MAX_INLINE_BYTES and command.count("<<") <= MAX_INLINE_DOCUMENTS:
+    if is_quick_to_parse(command):
         return first_match(specifiers, command)
     asked = msgspec.json.encode((specifiers, command))
+    answer = await parsed_by_child(first_match.__module__, asked)
+    found: tuple[int, bool] | None = msgspec.json.decode(answer, type=tuple[int, bool] | None)
+    return found
+
+
+def is_quick_to_parse(command: str) -> bool:
+    return len(command.encode()) <= MAX_INLINE_BYTES and command.count("<<") <= MAX_INLINE_DOCUMENTS
+
+
+async def parsed_by_child(module: str, asked: bytes) -> bytes:
     try:
-        answer = await ask_module(first_match.__module__, given=asked, seconds=SECONDS)
+        return await ask_module(module, given=asked, seconds=SECONDS)
     except ChildFailed as error:
         raise Denied(
             f"Not run. It must be checked against rules, and the parser {error}. "
             "Use shorter and simpler commands."
         ) from None
-    found: tuple[int, bool] | None = msgspec.json.decode(answer, type=tuple[int, bool] | None)
-    return found

@@ -41,11 +41,18 @@ class SimpleCommand(NamedTuple):
     """Its here-document or here-string. A file counts as empty, and all else as COMPUTED."""
 
 
+class Redirection(NamedTuple):
+    target: str
+    writes: bool
+    commands_before: int
+
+
 class Script:
     def __init__(self, text: str) -> None:
         self.commands: list[SimpleCommand] = []
         self.statements: list[str] = []
         """Pipelines and redirected commands, as they are written."""
+        self.redirections: list[Redirection] = []
         self.inner_scripts: list[str] = []
         """Substitutions that have yet to be parsed."""
         self._source = text.encode(errors="replace")
@@ -65,6 +72,9 @@ class Script:
             self._hand_down_redirects(node)
         elif kind in _COMMANDS:
             self._add_command(node)
+        elif kind == "file_redirect" and (target := node.child_by_field_name("destination")):
+            writes = any(">" in child.type for child in node.children)
+            self.redirections.append(Redirection(self._value(target), writes, len(self.commands)))
         elif kind == "heredoc_redirect":
             self._check_document(node)
             return [child for child in node.children if child.type != "heredoc_body"]

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from subagent_protocol.places import expand_home
+from subagentd.config.rules.definitions import Rule
 from subagentd.policy.access import Denied, PrivatePath
 from subagentd.policy.links import read_link, resolve
 from subagentd.policy.one_path import OnePath
@@ -98,19 +99,27 @@ class FileView:
 
     def resolve(self, path: str) -> str:
         """A path that a model gave, as its shell would resolve it. Raises Denied if hidden."""
-        return self._resolve(path, ("Read",))
+        return self._resolve(path, writes=False)
 
-    def _resolve(self, path: str, tools: tuple[str, ...]) -> str:
+    def rules_for(self, path: str, *, writes: bool) -> list[Rule]:
+        """Those that deny or ask about a path that a model gave."""
         seen, links = self._follow(path)
-        self._check_rules(path, tools, map(self.on_host, (*links, seen)))
+        return self._rules_on_the_way(path, map(self.on_host, (*links, seen)), writes)
+
+    def _resolve(self, path: str, *, writes: bool) -> str:
+        seen, links = self._follow(path)
+        self._check_rules(path, map(self.on_host, (*links, seen)), writes=writes)
         self.reading.check_read(self.on_host(seen), map(self.on_host, links))
         return seen
 
-    def _check_rules(self, path: str, tools: tuple[str, ...], leads_to: Iterable[str]) -> None:
-        """For a path as it was given, and the host's paths on its way."""
-        if rules := self.reading.path_rules:
-            given = self.on_host(os.path.normpath(self._absolute(path)))
-            rule_guard.check(rules, tools, dict.fromkeys((given, *leads_to)), path)
+    def _check_rules(self, path: str, way: Iterable[str], *, writes: bool = False) -> None:
+        if self.reading.path_rules:
+            rule_guard.check(self._rules_on_the_way(path, way, writes), path)
+
+    def _rules_on_the_way(self, path: str, way: Iterable[str], writes: bool) -> list[Rule]:
+        """For a path as it was given, and the host's paths that it leads by."""
+        rules, given = self.reading.path_rules, os.path.normpath(self._absolute(path))
+        return rules.for_call({self.on_host(given), *way}, writes=writes) if rules else []
 
     def on_host(self, path: str) -> str:
         """Where the daemon finds a resolved path."""
@@ -133,7 +142,7 @@ class FileView:
                     return OpenFile(descriptor, status, plain)
                 os.close(descriptor)
         if stand_in := self.reading.stand_ins.get(location := self.on_host(self._follow(path)[0])):
-            self._check_rules(path, ("Read",), [location])
+            self._check_rules(path, [location])
             return OpenFile(*self._open_regular(stand_in), location)
         descriptor, status = self._open_regular(self.on_host(self.resolve(path)))
         return OpenFile(self._checked(descriptor), status, _location(descriptor))
@@ -183,7 +192,7 @@ class FileView:
         """The real path to write, following no link, for one that a model gave."""
         self._writing = self._writing or PathPolicy(self._context, writes=True)
         try:
-            target = self.on_host(self._resolve(path, ("Read", "Edit")))
+            target = self.on_host(self._resolve(path, writes=True))
         except PrivatePath as private:
             self._writing.check_write(private.path)
             raise Denied(f"A link on the way is hidden. Write to {private.path}.") from None
@@ -221,7 +230,7 @@ class FileView:
     def _checked(self, descriptor: int) -> int:
         try:
             self.reading.check_read(location := _location(descriptor))
-            self._check_rules(self.in_shell(location), ("Read",), [location])
+            self._check_rules(self.in_shell(location), [location])
         except BaseException:
             os.close(descriptor)
             raise

@@ -10,6 +10,7 @@ from subagent_protocol.approvals import Permission
 from subagentd.policy.access import Approver, Denied, PrivatePath
 from subagentd.policy.committing import GitFolderGuard, git_folders
 from subagentd.policy.path_context import PathContext
+from subagentd.policy.path_rules import limiting_paths
 from subagentd.policy.programs import system_program
 from subagentd.policy.rules import is_within
 from subagentd.util.uninterrupted import uninterrupted
@@ -47,6 +48,15 @@ class Permissions:
         if self._context.isolated_from:
             await self._files.load_policy()  # even the working folder's name depends on it
         return fault
+
+    async def check_paths(self, command: str, needs: Permission | None) -> None:
+        if limiting_paths(self._access.rules or ()):
+            module = "subagentd.workspace.local.command_paths"
+            await asyncio.to_thread(importlib.import_module, module)
+            from subagentd.workspace.local.command_paths import check_paths
+
+            is_bound = self._files.in_sandbox and needs != "unsandboxed"
+            await check_paths(command, self._files, self._approver, is_bound=is_bound)
 
     async def check_command(self, command: str) -> bool:
         if not (rules := [rule for rule in self._access.rules or () if rule.tool == "Bash"]):

@@ -1,11 +1,12 @@
 """Refusing a file tool's call that a Read or Edit rule denies, and asking where one asks."""
 
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import TypeVar
 
 from subagentd.config.rules.definitions import Rule
 from subagentd.policy.access import Approver, Denied
+from subagentd.policy.call_rules import named, note_refusal
 from subagentd.policy.path_patterns import PathPatterns
 from subagentd.policy.path_rules import PathRules
 from subagentd.util.unicode import valid_text
@@ -20,28 +21,28 @@ class RuleDenies(Denied):
     def __init__(self, rule: Rule, path: str) -> None:
         what = "read or changed" if rule.tool == "Read" else "changed"
         super().__init__(
-            f"{path} may not be {what}: the rule {rule} in {rule.source} denies that. Do not look "
+            f"{path} may not be {what}: the {named(rule)} denies that. Do not look "
             "for another way. Go on without it, or say what you need."
         )
-        self.rule = rule
-
-
-class RuleAsks(Denied):
-    def __init__(self, rule: Rule, path: str) -> None:
-        super().__init__(f"The rule {rule} in {rule.source} asks before {path} is used.")
         self.rule = rule
         self.path = path
 
 
-def check(rules: PathRules, tools: Iterable[str], spellings: Collection[str], shown: str) -> None:
-    """Blocks. Raises RuleDenies, or RuleAsks unless the present call has been approved."""
-    for tool in tools:
-        if rule := next(rules.for_tool("deny", tool, spellings), None):
-            raise RuleDenies(rule, shown)
-    for tool in tools:
-        asking = list(rules.for_tool("ask", tool, spellings))
-        if asking and _APPROVED.get().isdisjoint(asking):
-            raise RuleAsks(asking[0], shown)
+class RuleAsks(Denied):
+    def __init__(self, rule: Rule, path: str) -> None:
+        super().__init__(f"The {named(rule)} asks before {path} is used.")
+        self.rule = rule
+        self.path = path
+
+
+def check(matching: list[Rule], path: str) -> None:
+    """Raises RuleDenies, or RuleAsks unless the present call has been approved for each tool."""
+    approved = {rule.tool for rule in _APPROVED.get().intersection(matching)}
+    for rule in matching:
+        if rule.effect == "deny":
+            raise RuleDenies(rule, path)
+        if rule.tool not in approved:
+            raise RuleAsks(rule, path)
 
 
 def left_out_of_searches(rules: PathRules, top: str) -> PathPatterns:
@@ -51,16 +52,15 @@ def left_out_of_searches(rules: PathRules, top: str) -> PathPatterns:
 
 
 class RuleGuard:
-    def __init__(self, approver: Approver, note: Callable[[str], None]) -> None:
+    def __init__(self, approver: Approver) -> None:
         self._approver = approver
-        self.note = note
 
     async def around(self, call: Callable[[str], str], attempt: Callable[[], Awaitable[T]]) -> T:
         """`call` describes it for a path. An attempt that a rule stops must have done nothing."""
         try:
             return await attempt()
         except RuleDenies as denial:
-            self.note(f"The rule {denial.rule} in {denial.rule.source} refused a call.")
+            note_refusal(denial.rule, valid_text(call(denial.path)), self._approver)
             raise
         except RuleAsks as question:
             await self._approver.approve_rule(

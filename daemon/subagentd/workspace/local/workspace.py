@@ -86,8 +86,10 @@ class LocalWorkspace:
         self._reaper = reaper
         self._watch = watch
         self._openings = NetworkOpenings(self.access, approver, network or NetworkOptions())
-        self.rule_guard = RuleGuard(approver, self._openings.options.note)
-        sandboxes = Sandboxes(context, probe.backend, placeholders, self.rule_guard.note)
+        self.rule_guard = RuleGuard(approver)
+        sandboxes = Sandboxes(
+            context, probe.backend, placeholders, lambda text: approver.note(text, text)
+        )
         self._permissions = Permissions(context, self.files, sandboxes, approver, probe)
         self._jobs = JobRunner(
             context, self.files, self.tree, sandboxes, self._openings, reaper, watch
@@ -131,8 +133,9 @@ class LocalWorkspace:
         await self._permissions.sandbox_fault()
         return await self._jobs.search(argv, sink, plan)
 
-    async def check_command(self, command: str) -> bool:
+    async def check_command(self, command: str, needs: Permission | None) -> bool:
         """Holds an agent's own command to the rules. Returns whether they allow all of it."""
+        await self._permissions.check_paths(command, needs)
         return await self._permissions.check_command(command)
 
     async def bash(
