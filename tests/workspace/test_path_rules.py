@@ -210,3 +210,10 @@ def test_a_folder_that_cannot_be_listed_is_covered_whole(folder, monkeypatch):
     finder = denied_paths.DeniedPaths(path_rules, Rules({}, {}), top, [top], {})
     found = [(each.rule.tool, each.path) for each in finder.find().paths]
     assert found == [("Read", f"{top}/closed")]
+
+
+async def test_a_failure_is_not_put_down_to_a_rule_that_hides_nothing(sandboxed, folder):
+    asking = rules(folder, "Read(notes/**)", effect="ask")
+    workspace = await sandboxed.open(rules=rules(folder, "Read(//dev/**)") + asking)
+    said = await fails(workspace, script(workspace, f"cat /dev/null {folder}/notes/a"))
+    assert "notes/a: No such file" in said and "rule" not in said

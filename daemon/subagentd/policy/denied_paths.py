@@ -163,7 +163,8 @@ class DeniedPaths:
             yield DeniedPath(rule, target, version)
 
     def _is_out_of_sight(self, path: str) -> bool:
-        return (
+        # A sandbox has devices and processes of its own.
+        return (is_within(path, "/dev") or is_within(path, "/proc")) or (
             self._levels.hides(path)
             and not any(is_within(path, upper) for upper in self._uppers)
             and not any(is_within(each, path) for each in self._levels.grants)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from subagentd.policy.access import Access, Denied, PrivatePath
 from subagentd.workspace.local.file_view import FileView
+from subagentd.workspace.local.rule_guard import RuleAsks
 
 _OFFLINE = re.compile(
     r"Network is unreachable|not resolve (host|proxy)|failure in name resolution|EAI_AGAIN"
@@ -115,6 +116,8 @@ def _first_hidden(lines: list[str], files: FileView) -> Denied | None:
         except PrivatePath as private:
             if os.path.exists(private.path):
                 return private
+        except RuleAsks:  # the sandbox does not hide such a path
+            continue
         except Denied as denial:
             # Whether a credential exists is not for an agent to learn.
             if not path.startswith(("/proc/", "/run/")):
