@@ -16,6 +16,7 @@ from subagent_client.errors import ConnectionLost, DaemonUnavailable, NotRunning
 from subagent_client.subscription import Subscription
 from subagent_client.transport import REMOTE, LocalSocket, Start, Transport, remote_folder
 from subagent_protocol import methods, params
+from subagent_protocol.attachments import Attachment
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.execution import PROGRESS, Exec, ExecProgress
 from subagent_protocol.groups import CompareGroup, Comparison, GroupState, WaitForGroup
@@ -51,6 +52,7 @@ REPEATABLE = frozenset(
         methods.MERGE_WAIT,
         methods.OPEN,
         methods.MODELS_LIST,
+        methods.PROMPTS_LIST,
         methods.RULES_LIST,
         methods.SCHEDULE_LIST,
         methods.SETTINGS_GET,
@@ -72,6 +74,7 @@ REPEATABLE = frozenset(
 
 
 class RunOptions(TypedDict, total=False):
+    attach: list[Attachment]
     model: str | None
     thinking: ThinkingLevel | None
     max_turns: int | None

@@ -34,6 +34,7 @@ from subagentd.checkpoints.manager import Checkpoints
 from subagentd.config.instructions.prompt_context import ContextLoader
 from subagentd.config.keys import KeyStore
 from subagentd.config.projects import Projects
+from subagentd.config.saved_prompts.finder import PromptFinder
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.doctor import Doctor, check_daemon
 from subagentd.events.bus import EventBus
@@ -149,12 +150,14 @@ class SubagentRuntime:
             trust,
             SharedStatus(),
         )
+        self.prompts = PromptFinder(places)
         self.planner = Planner(
             self.projects,
             self.settings,
             credentials,
             self.sessions,
             ContextLoader(places),
+            self.prompts,
             self._worktrees,
             self._checkpoints,
             env,

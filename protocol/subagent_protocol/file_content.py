@@ -1,4 +1,4 @@
-"""Telling whether the bytes that a person gives are an image or text."""
+"""The content of a file that a person gives: an image, or text."""
 
 import codecs
 import re
@@ -30,3 +30,10 @@ def as_text(data: bytes, errors: str = "replace") -> str | None:
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_wide else "utf-8-sig", errors)
     return None if "\0" in text or text.count("\ufffd") > len(text) / 3 else text
+
+
+def fenced(text: str) -> str:
+    """In a Markdown fence longer than any of its own, text stays text."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
+    body = text.removesuffix("\n")
+    return f"{fence}\n{body}\n{fence}"

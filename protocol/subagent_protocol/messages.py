@@ -45,6 +45,7 @@ class UserMessage(Wire, tag="user", tag_field="role"):
     origin: Origin
     time: Timestamp
     keeps_from: int | None = None
+    images: tuple[Image, ...] = ()
 
 
 class AssistantMessage(Wire, tag="assistant", tag_field="role"):

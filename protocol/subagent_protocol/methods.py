@@ -25,6 +25,7 @@ from subagent_protocol.events import QueueState
 from subagent_protocol.execution import Exec, Exited
 from subagent_protocol.records import AgentRecord
 from subagent_protocol.rules import RuleList
+from subagent_protocol.saved_prompts import PromptList
 from subagent_protocol.settings import Settings
 from subagent_protocol.wire import Params
 
@@ -180,6 +181,7 @@ USAGE = Method("usage.get", usage.GetUsage, usage.UsageReport, "Sum what was spe
 TYPES_LIST = Method("types.list", params.InProject, TypeList, "List the agent types.")
 TYPES_GET = Method("types.get", params.TypeRef, TypeDetail, "Get all of one agent type.")
 RULES_LIST = Method("rules.list", params.InProject, RuleList, "List the rules and hooks.")
+PROMPTS_LIST = Method("prompts.list", params.InProject, PromptList, "List the saved prompts.")
 SETTINGS_GET = Method("settings.get", params.InProject, Settings, "Get the settings in force.")
 SETTINGS_SET = Method(
     "settings.set", params.SetSetting, results.SettingApplied, "Apply and save one setting."

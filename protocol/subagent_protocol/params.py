@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from subagent_protocol.attachments import Attachment
 from subagent_protocol.records import Status
 from subagent_protocol.wire import Count, Dollars, NonBlank, Params, Seconds, ThinkingLevel
 
@@ -26,11 +27,13 @@ class Initialize(Params):
 class RunOptions(Params, kw_only=True):
     """A bridge that acts for a model sets `caller` to `model`, and can then widen nothing.
 
+    A `prompt` of `/NAME arguments` stands for a saved prompt.
     With `merge`, its work joins the merge queue when the run succeeds. `fix` is that of the merge.
     `noCheck` runs it without the check of its type, the settings or its earlier runs.
     """
 
     prompt: NonBlank
+    attach: list[Attachment] = []
     model: Label | None = None
     thinking: ThinkingLevel | None = None
     max_turns: Count | None = None

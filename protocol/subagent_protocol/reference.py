@@ -27,6 +27,7 @@ _SCALARS: dict[type[shapes.Type], str] = {
     shapes.FloatType: "number",
     shapes.IntType: "integer",
     shapes.NoneType: "null",
+    shapes.BytesType: "base64",
     shapes.StrType: "string",
 }
 _BOUNDS = {

@@ -4,7 +4,8 @@ A step has `text`, `thinking`, a `bash` call, or `hang`; for ACP only, it may ha
 update, with `fields`), `emit` (text, `times` over), `exit` or `stop` (a stop reason). A call with
 `needs` asks for permission first. Every frame in either direction is logged to $ACP_STATE/log.
 
-Arguments: `forgetful` (it loads no session), `mute`, `logged-out` and `banner`.
+Arguments: `forgetful` (it loads no session), `mute`, `logged-out` and `banner` (it also takes
+images).
 """
 
 import json
@@ -107,6 +108,7 @@ def main():
             continue
         if method == "initialize":
             can = {"loadSession": "forgetful" not in FLAGS}
+            can["promptCapabilities"] = {"image": "banner" in FLAGS}
             result = {"protocolVersion": 1, "agentCapabilities": can}
         elif "logged-out" in FLAGS:
             send(id=request["id"], error={"code": -32000, "message": "Authentication required"})

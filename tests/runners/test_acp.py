@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.clients.test_attachments import SHOT
 from tests.support.cli import Cli
 from tests.support.model import HANG, call, steps
 from tests.support.processes import started_for_runs
@@ -26,11 +27,11 @@ async def test_both_sides_speak_acp_as_the_official_types_have_it(rpc, outsider)
         50,
     )
     await rpc.call(
-        "agents.resume", id=record["id"], prompt="/clear " + steps({"text": "So"} | HANG)
+        "agents.resume", id=record["id"], prompt=" /clear " + steps({"text": "So"} | HANG)
     )
     await rpc.event("delta", count=3)
     assert (await rpc.call("agents.abort", id=record["id"]))["result"] == "So"  # not the replay
-    assert outsider.prompts[1].startswith("Next:\n/clear")
+    assert outsider.prompts[1].startswith("Next:\n /clear")
 
     types = {
         "initialize": (schema.InitializeRequest, schema.InitializeResponse),
@@ -279,3 +280,12 @@ async def test_it_is_told_its_situation_but_not_of_our_tools(rpc, outsider, repo
     [prompt] = outsider.prompts
     assert str(repo) in prompt and "Network: open." in prompt and "`why`" not in prompt
     assert prompt.endswith("must pass:\ntrue\n\n# Your task\n\nthe task")
+
+
+async def test_an_image_goes_once_to_a_runner_that_takes_it_and_fails_any_other(rpc, outsider):
+    refused = await rpc.run("Look.", runner="online", attach=SHOT)
+    assert "takes no images" in refused["error"] and not outsider.got("session/prompt")
+    await rpc.run("Look.", runner="scripted", attach=SHOT, check="false", checkAttempts=2)
+    first, second = (params["prompt"][1:] for params in outsider.got("session/prompt"))
+    assert first == [{"type": "image", "mimeType": "image/png", "data": SHOT[0]["data"]}]
+    assert second == []

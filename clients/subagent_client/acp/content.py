@@ -1,6 +1,5 @@
 """Between ACP's content blocks and the daemon's plain text."""
 
-import re
 from collections.abc import Sequence
 from urllib.parse import unquote, urlsplit
 
@@ -8,18 +7,12 @@ from acp import schema
 
 from subagent_client.acp.errors import invalid
 from subagent_client.printable import printable
+from subagent_protocol.file_content import fenced
 
 
 def text_block(text: str) -> schema.TextContentBlock:
     """An editor may be in a terminal."""
     return schema.TextContentBlock(type="text", text=printable(text))
-
-
-def fenced(text: str) -> str:
-    """Editors render Markdown. In a fence longer than any of its own, text stays text."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
-    body = text.removesuffix("\n")
-    return f"{fence}\n{body}\n{fence}"
 
 
 def prompt_text(blocks: Sequence[object]) -> str:

@@ -7,8 +7,9 @@ import msgspec
 from acp import schema
 
 from subagent_client import describe
-from subagent_client.acp.content import fenced, text_block
+from subagent_client.acp.content import text_block
 from subagent_client.printable import printable
+from subagent_protocol.file_content import fenced
 from subagent_protocol.messages import ToolCall, ToolResult
 from subagent_protocol.places import expand_home
 from subagent_protocol.records import AgentRecord

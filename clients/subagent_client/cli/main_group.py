@@ -51,6 +51,7 @@ COMMAND_MODULES = {
     "usage": "usage",
     "queue": "queue",
     "types": "types",
+    "prompts": "prompts",
     "rules": "types",
     "config": "config",
     "auth": "auth",

@@ -12,6 +12,7 @@ import click
 from subagent_client.client import Client
 from subagent_client.display.output import note
 from subagent_client.transport import Start, remote_folder
+from subagent_protocol.file_content import as_text, media_type
 from subagent_protocol.results import LIMITS
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -45,19 +46,27 @@ def working_folder(given: str | None) -> str:
         raise click.UsageError("The current folder no longer exists.") from None
 
 
-def read_stdin() -> str:
+def read_stdin(if_image: Callable[[bytes], str] | None = None) -> str:
     # A little past the limit is enough for the request to be refused.
-    return sys.stdin.buffer.read(LIMITS.max_frame_bytes + 4).decode("utf-8-sig", "replace")
+    data = sys.stdin.buffer.read(LIMITS.max_frame_bytes + 4)
+    if if_image and media_type(data):
+        return if_image(data)
+    if (text := as_text(data)) is None:
+        images = ", or a PNG, JPEG, GIF or WebP image" if if_image else ""
+        raise click.UsageError(f"The input on stdin is binary. Give UTF-8 text{images}.")
+    return text
 
 
-def text_argument(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def text_argument(
+    name: str, if_image: Callable[[bytes], str] | None = None
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """An argument that comes from stdin if it is `-`, or if it is left out in a pipe."""
 
     def resolve(ctx: click.Context, param: click.Parameter, value: str | None) -> str:
         if ctx.resilient_parsing or ctx.params.get("workflow"):  # a workflow has its own prompts
             return value or ""
         if value == "-" or (value is None and not sys.stdin.isatty()):
-            value = read_stdin()
+            value = read_stdin(if_image)
         if not value or value.isspace():
             raise click.UsageError(f"Give a {name}, as an argument or on stdin.", ctx)
         return value

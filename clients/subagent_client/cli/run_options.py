@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, get_args
 import click
 import msgspec
 
+from subagent_client.cli.attach import attach_option, attach_piped_image
 from subagent_client.cli.options import json_option, text_argument
 from subagent_client.client import Client
 from subagent_protocol.errors import quote
@@ -91,7 +92,8 @@ def run_options(command: Callable[..., Any], *, many_models: bool = False) -> Ca
         click.option(
             "-m", "--model", multiple=many_models, help="PROVIDER/MODEL, a model's id, or an alias."
         ),
-        text_argument("prompt"),
+        attach_option,
+        text_argument("prompt", attach_piped_image),
     ):
         command = option(command)
     return command

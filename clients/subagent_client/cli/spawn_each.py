@@ -13,15 +13,19 @@ from subagent_client.display.output import ExitStatus
 from subagent_protocol.errors import quote
 from subagent_protocol.file_content import as_text
 from subagent_protocol.records import AgentRecord
+from subagent_protocol.saved_prompts import filled_in
 
 MAX_LINES = 10_000
 MAX_BYTES = 16 << 20
+MAX_ATTACHED_BYTES = 200_000_000
 
 
 async def spawn_each(
     client: Client, prompt: str, file: BinaryIO, options: dict[str, Any], *, as_json: bool
 ) -> ExitStatus:
     lines = read_items(file)
+    if len(lines) * sum(len(each.data) for each in options["attach"]) > MAX_ATTACHED_BYTES:
+        raise click.UsageError("Each agent gets a copy of the attachments: over 200 MB in all.")
     if not options["group"]:
         options["group"] = f"each-{os.urandom(3).hex()}"
         output.note(f"To get the results: subagent wait --group {options['group']}")
@@ -32,7 +36,7 @@ async def spawn_each(
         }
         own["description"] = (options["description"] or "{}").replace("{}", line)[:200]
         task = prompt.replace("{}", line) if "{}" in prompt else f"{prompt}\n\n{line}"
-        return await client.spawn(task, **own)
+        return await client.spawn(filled_in(prompt, task), **own)
 
     # Sent together, so that the group is not done before the last has joined it.
     spawns = (spawn(number, line) for number, line in enumerate(lines, 1))

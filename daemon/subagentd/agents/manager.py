@@ -17,9 +17,10 @@ from subagentd.admission.groups import Groups
 from subagentd.agents.registry import AgentRegistry
 from subagentd.agents.removal import Removal
 from subagentd.planning import attempts
+from subagentd.planning.each_run import Plan
 from subagentd.planning.fork import files_seen_before, fork_point
 from subagentd.planning.inheritance import Parent
-from subagentd.planning.planner import Plan, Planner
+from subagentd.planning.planner import Planner
 from subagentd.run.agent import Agent, already_ended, stop_all
 from subagentd.run.outcome import Outcome
 from subagentd.run.services import RunServices
@@ -398,4 +399,7 @@ def _shutting_down() -> RpcError:
 
 def _digest(request: params.Spawn) -> str:
     task = f"{request.cwd}\0{request.session_id or ''}\0{request.type}\0{request.prompt}"
-    return hashlib.sha256(task.encode()).hexdigest()[:16]
+    digest = hashlib.sha256(task.encode())
+    for attached in request.attach:
+        digest.update(attached.data)
+    return digest.hexdigest()[:16]

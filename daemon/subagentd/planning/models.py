@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from subagent_protocol.environment import with_companions
 from subagent_protocol.errors import RpcError
 from subagent_protocol.models import ModelList
+from subagent_protocol.params import Spawn
 from subagent_protocol.settings import Settings
+from subagentd.planning.options import Choices
 from subagentd.providers.base import Model
 from subagentd.providers.catalog import ModelCatalog
 from subagentd.run.context import Credentials
@@ -99,3 +101,17 @@ class NoModel:
 
 def _only(names: Iterable[str], credentials: Credentials) -> Credentials:
     return Credentials(with_companions(names, credentials))
+
+
+async def first_model(
+    finder: ModelFinder, request: Spawn, choices: Choices, usual: str | None, notes: list[str]
+) -> Model:
+    try:
+        return await finder.find(choices.model or usual)
+    except RpcError:
+        # Agent files travel between people who have different models.
+        if choices.model in (None, request.model):
+            raise
+    model = await finder.find(usual)
+    notes.append(f"The type's model {choices.model} is not available; using {model.name}.")
+    return model

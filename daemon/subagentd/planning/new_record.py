@@ -14,7 +14,7 @@ def new_record(request: Spawn | Fork, type_name: str, cwd: str, project: str) ->
         id=os.urandom(6).hex(),
         name=request.name and request.name.strip(),
         type=type_name,
-        description=request.description or _summary(request.prompt),
+        description=request.description or summary(request.prompt),
         cwd=cwd,
         project=project,
         model="",
@@ -33,6 +33,6 @@ def new_record(request: Spawn | Fork, type_name: str, cwd: str, project: str) ->
     )
 
 
-def _summary(prompt: str) -> str:
+def summary(prompt: str) -> str:
     line = " ".join(prompt.lstrip()[: DESCRIPTION_CHARS * 4].partition("\n")[0].split())
     return line if len(line) <= DESCRIPTION_CHARS else line[: DESCRIPTION_CHARS - 1] + "…"

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Mapping
 from functools import partial
-from typing import NamedTuple
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -15,7 +14,6 @@ from subagent_protocol.messages import UserMessage
 from subagent_protocol.models import ListModels, ModelList
 from subagent_protocol.params import Fork, RunOptions, Spawn
 from subagent_protocol.records import AgentRecord, Status, Worktree
-from subagent_protocol.sessions import Session
 from subagent_protocol.settings import Settings
 from subagent_protocol.wire import now
 from subagentd.admission.budget import Caps
@@ -24,50 +22,40 @@ from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.instructions.prompt_context import ContextLoader, PromptContext
 from subagentd.config.projects import Projects
 from subagentd.config.rules.definitions import Rule
+from subagentd.config.saved_prompts.finder import PromptFinder
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.git.manager import WorktreeManager
 from subagentd.git.planning import git_variables
 from subagentd.git.tree_plan import TreePlan
 from subagentd.planning import inheritance
-from subagentd.planning.caps import asked_caps, caps_for
-from subagentd.planning.credentials import CredentialSources, routes_without_logins
+from subagentd.planning.credentials import CredentialSources
+from subagentd.planning.each_run import EachRun, Plan
 from subagentd.planning.inheritance import Parent
-from subagentd.planning.models import ModelFinder, NoModel
+from subagentd.planning.models import first_model
 from subagentd.planning.new_record import new_record
 from subagentd.planning.options import (
-    Choices,
     choose,
     first_access,
     later_access,
-    merge_choice,
     refuse_overreach,
     tool_env,
     wants_tree,
     within_locks,
     within_turns,
 )
-from subagentd.planning.passed_variables import with_passed_variables
+from subagentd.planning.origin import inherited_context, session_of
 from subagentd.planning.rules import rules_for_prompt, with_rules
-from subagentd.planning.run_defaults import budgets_of, follows_setting, with_check, with_defaults
+from subagentd.planning.run_defaults import budgets_of, follows_setting, with_defaults
+from subagentd.planning.saved_prompts import PromptExpander
 from subagentd.planning.sessions import Sessions
-from subagentd.planning.system_prompt import assemble, inherited, masked, with_paths
+from subagentd.planning.system_prompt import assemble, masked, with_paths
 from subagentd.policy.env_files import ProjectSecrets
 from subagentd.policy.instruction_guard import InstructionGuard
 from subagentd.policy.tree_notes import by_alias
-from subagentd.providers.base import Model
-from subagentd.run import output_schema
-from subagentd.run.context import Credentials, ModelSource
+from subagentd.run.context import Credentials
 from subagentd.run.progress import Progress
 from subagentd.run.spec import AgentSpec
 from subagentd.runner.acp import capabilities
-
-
-class Plan(NamedTuple):
-    record: AgentRecord
-    spec: AgentSpec
-    progress: Progress
-    models: ModelSource
-    messages: list[UserMessage]
 
 
 class Planner:
@@ -78,6 +66,7 @@ class Planner:
         credentials: CredentialSources,
         sessions: Sessions,
         contexts: ContextLoader,
+        prompts: PromptFinder,
         worktrees: WorktreeManager,
         checkpoints: Checkpoints,
         daemon_env: Mapping[str, str],
@@ -87,6 +76,8 @@ class Planner:
         self._credentials = credentials
         self._sessions = sessions
         self._contexts = contexts
+        self._prompts = PromptExpander(prompts, projects)
+        self._each_run = EachRun(settings, credentials)
         self._worktrees = worktrees
         self._checkpoints = checkpoints
         self._daemon_tool_env = without_secrets(daemon_env)
@@ -107,16 +98,19 @@ class Planner:
     ) -> Plan:
         """Planning a tree is the one step that leaves a trace, so it is last. See `abandon`."""
         refuse_overreach(request)
-        session = await self._session(request)
-        type_name = inheritance.asked_type(request.type, parent.spec if parent else None)
-        cwd, project = await self._projects.for_spawn(request.cwd or session.cwd, type_name)
+        session = await session_of(self._sessions, request)
+        cwd = request.cwd or session.cwd
+        expanded = await self._prompts.for_spawn(request, cwd, is_child=bool(parent))
+        request, asked = expanded.request, request.type or expanded.agent
+        type_name = inheritance.asked_type(asked, parent.spec if parent else None)
+        cwd, project = await self._projects.for_spawn(cwd, type_name)
         root = project.root or cwd
         settings = self._settings.current(root)
         kind, note = project.types.resolve(type_name, settings.fallback_subagent)
-        kind = inheritance.as_child(kind, parent.spec) if parent else kind
+        kind = expanded.fit(inheritance.as_child(kind, parent.spec) if parent else kind)
         request, ignored = within_locks(request, kind.locked, kind.name)
         request = within_turns(request, settings.default_max_turns, ignored)
-        notes = [*filter(None, [note]), *self._settings_notes(root), *ignored]
+        notes = [*filter(None, [note]), *self._settings_notes(root), *ignored, *expanded.notes]
         request = with_defaults(request, kind, settings, notes, is_child=bool(parent))
         choices = choose(request, kind)
 
@@ -128,7 +122,7 @@ class Planner:
             runner = capabilities.plan(name, settings, request, finder.credentials)
             notes += capabilities.fit_type(runner, kind, request, is_child=bool(parent))
         else:
-            model = await _first_model(finder, request, choices, usual_model, notes)
+            model = await first_model(finder, request, choices, usual_model, notes)
         env = tool_env(request.env, self._daemon_tool_env, model)
         in_force = self._projects.rules(project)
         rules = rules_for_prompt(in_force, kind, root, parent.spec if parent else None)
@@ -187,10 +181,10 @@ class Planner:
         if parent:
             record.parent_id, record.tool_call_id = parent.record.id, parent.call_id
             record.session_id = parent.record.session_id
-        plan = await self._with_run_options(
-            record, spec, Progress(), request, finder, model, parent
-        )
-        if choices.inherit_context and (said := await self._inherited_context(session, parent)):
+        plan = await self._each_run.plan(record, spec, Progress(), request, finder, model, parent)
+        if choices.inherit_context and (
+            said := await inherited_context(self._sessions, session, parent)
+        ):
             plan.messages.insert(0, UserMessage(said, "context", now()))
         if not isolated:
             return plan
@@ -215,7 +209,9 @@ class Planner:
         await self._projects.for_spawn(spec.tree.origin if spec.tree else record.cwd, record.type)
         project = await self._projects.at(record.project)
         settings = self._settings.current(project.root)
-        request, notes = within_locks(request, spec.locked, record.type)
+        expanded = await self._prompts.for_later_run(request, record.project)
+        request, notes = within_locks(expanded.request, spec.locked, record.type)
+        notes += expanded.notes
         request = within_turns(request, settings.default_max_turns, notes)
         stored_env = spec.stored_variables if request.env is None else None
         credentials = self._credentials_for(request, parent, stored_env, settings)
@@ -255,7 +251,7 @@ class Planner:
             completed_at=None,
             run=record.run + 1,
         )
-        return await self._with_run_options(
+        return await self._each_run.plan(
             record, spec, last.for_next_run(), request, finder, model, parent
         )
 
@@ -346,90 +342,11 @@ class Planner:
             return self._credentials.restored(stored_env, passed=settings.pass_env)
         return self._credentials.of_caller(request.env)
 
-    async def _with_run_options(
-        self,
-        record: AgentRecord,
-        spec: AgentSpec,
-        progress: Progress,
-        request: RunOptions,
-        finder: ModelFinder,
-        model: Model | None,
-        parent: Parent | None,
-    ) -> Plan:
-        """What is decided anew for every run. An option that is left out stays as it was."""
-        settings = self._settings.current(record.project)
-        for name in request.fallback_models or ():
-            await finder.find(name)  # an unknown one is an error now, not when it is needed
-        asked = asked_caps(request, settings, spec.asked_caps)
-        tokens_are_set = self._settings.is_set("maxTokens", record.project)
-        spec = replace(
-            spec,
-            caps=caps_for(asked, settings, tokens_are_set=tokens_are_set),
-            asked_caps=asked,
-            merge=merge_choice(request, spec.merge),
-            proxies=routes_without_logins(finder.credentials) or UNSET,
-            fallback_models=spec.fallback_models
-            if request.fallback_models is None
-            else request.fallback_models,
-            provider_limit=model.max_concurrent if model else None,
-            question_seconds=settings.question_timeout_seconds,
-            check_attempts=request.check_attempts or spec.check_attempts,
-            output_schema=spec.output_schema
-            if request.output_schema is None
-            else request.output_schema,
-        )
-        spec, notes = with_passed_variables(
-            spec, settings, finder.credentials, model, parent.spec if parent else None
-        )
-        record.notes += tuple(notes)
-        models: ModelSource
-        if model:
-            record.model, record.context_window = model.name, model.context_window
-            record.key_variable = self._credentials.unsaved_key_variable(
-                model, finder.credentials, spec.stored_variables
-            )
-            models = finder.chain(model, spec)
-        else:
-            assert spec.runner
-            record.model = f"acp/{spec.runner.name}"
-            record.runner = capabilities.declared(spec.runner.name, progress.runner_session)
-            record.notes += capabilities.unapplied(settings, spec.max_turns)
-            models = NoModel(spec, finder.credentials)
-            spec = replace(spec, max_turns=0, caps=Caps(seconds=spec.caps.seconds))
-        record.foreground, record.max_turns = request.foreground, spec.max_turns
-        record.auto_merge = bool(spec.merge)
-        spec, record.check = with_check(spec, record, request, settings)
-        progress = replace(progress, approve_all=request.approve_all)
-        if parent:
-            progress = inheritance.with_consent_of(parent.progress, progress)
-        return Plan(record, spec, progress, models, [await _task(request)])
-
     def _settings_notes(self, root: str) -> list[str]:
         notes = [f"Settings: {fault}" for fault in self._settings.diagnostics(root)]
         if refused := self._settings.refused(root):
             notes.append(f"Until `subagent trust`, the project may not {'; '.join(refused)[:500]}.")
         return notes
-
-    async def _session(self, request: Spawn) -> Session:
-        if request.session_id:
-            return await self._sessions.find(request.session_id)
-        if request.cwd is None:
-            message = "Give `cwd`, the folder to work in, or a `sessionId`."
-            raise RpcError(ErrorKind.invalidParams, message)
-        if request.inherit_context and request.caller == "person":
-            message = "`inheritContext` needs a `sessionId`, whose conversation it inherits."
-            raise RpcError(ErrorKind.invalidParams, message)
-        return Session("", request.cwd, None, None)
-
-    async def _inherited_context(self, session: Session, parent: Parent | None) -> str:
-        if parent:
-            return inherited(
-                inheritance.without_tool_results([message for _, message in await parent.history()])
-            )
-        if not session.session_id:
-            return ""
-        conversation = await self._sessions.conversation(session.session_id)
-        return inherited([(message.role, message.content) for message in conversation])
 
     async def _plan_tree(
         self,
@@ -445,26 +362,3 @@ class Planner:
         )
         record.worktree = Worktree(None, None, tree.base)
         return tree, notes
-
-
-async def _first_model(
-    finder: ModelFinder, request: Spawn, choices: Choices, usual: str | None, notes: list[str]
-) -> Model:
-    try:
-        return await finder.find(choices.model or usual)
-    except RpcError:
-        # Agent files travel between people who have different models.
-        if choices.model in (None, request.model):
-            raise
-    model = await finder.find(usual)
-    notes.append(f"The type's model {choices.model} is not available; using {model.name}.")
-    return model
-
-
-async def _task(request: RunOptions) -> UserMessage:
-    parts = [request.prompt]
-    if (schema := request.output_schema) is not None:
-        if fault := await asyncio.to_thread(output_schema.fault_of_schema, schema):
-            raise RpcError(ErrorKind.invalidParams, f"`outputSchema` is no JSON Schema: {fault}.")
-        parts.append(output_schema.instruction(schema))
-    return UserMessage("\n\n".join(parts), "prompt", now())

@@ -1,5 +1,6 @@
 """Which part of the daemon answers each method."""
 
+import asyncio
 from typing import Any, Protocol
 
 from subagent_protocol import PROTOCOL_VERSION, __version__, methods, openrpc, params, results
@@ -7,6 +8,7 @@ from subagent_protocol.agent_types import TypeDetail, TypeList
 from subagent_protocol.doctor import Examine, Report
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.events import QueueState
+from subagent_protocol.saved_prompts import PromptList
 from subagent_protocol.sessions import AppendToSession, SessionEnded, SessionRef, ShutDownSession
 from subagent_protocol.settings import Settings
 from subagent_protocol.usage import GetUsage, UsageReport
@@ -21,6 +23,7 @@ from subagentd.agents.retention import Retention
 from subagentd.config.folders import project_root
 from subagentd.config.keys import KeyStore
 from subagentd.config.projects import Projects
+from subagentd.config.saved_prompts.finder import PromptFinder
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.events.bus import EventBus
 from subagentd.landing.attempts import Attempts
@@ -45,6 +48,7 @@ from subagentd.workflows.service import Workflows
 
 
 class Runtime(Protocol):
+    prompts: PromptFinder
     agents: AgentManager
     bus: EventBus
     requests: PendingRequests
@@ -215,6 +219,10 @@ def _config_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> 
     async def list_types(request: params.InProject, _: RequestContext) -> TypeList:
         return runtime.projects.list_types(await runtime.projects.open(request.cwd, fresh=True))
 
+    async def list_prompts(request: params.InProject, _: RequestContext) -> PromptList:
+        root = (await runtime.projects.open(request.cwd)).root
+        return await asyncio.to_thread(runtime.prompts.listing, root)
+
     async def get_type(request: params.TypeRef, _: RequestContext) -> TypeDetail:
         return (await runtime.projects.open(request.cwd, fresh=True)).types.detail(request.name)
 
@@ -233,6 +241,7 @@ def _config_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> 
     route(methods.MODELS_LIST, lambda request, _: runtime.planner.list_models(request))
     route(methods.TYPES_LIST, list_types)
     route(methods.TYPES_GET, get_type)
+    route(methods.PROMPTS_LIST, list_prompts)
     route(methods.RULES_LIST, lambda request, _: runtime.projects.list_rules(request.cwd))
     route(methods.SETTINGS_GET, get_settings)
     route(methods.SETTINGS_SET, set_setting)

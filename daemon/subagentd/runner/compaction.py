@@ -20,6 +20,7 @@ changed; what it learned that it will need again, with exact paths, names, comma
 what failed and should not be tried again; and what comes next.
 Carry over all that still matters from earlier notes. Reply with the notes alone."""
 
+IMAGES_GONE = "\n(Its images are no longer shown.)"
 RESULT_BYTES = 2000
 ARGUMENT_BYTES = 1000
 MOST_KEPT_BYTES = 80_000
@@ -78,7 +79,8 @@ def summary_of(removed: Sequence[Message], notes: str | None, room: int) -> str:
             instructions = Summary.read(message.content).instructions  # it has those before it
             others.append(message)
         elif has_task or message.origin == "steering":
-            instructions.append(Instruction(message.origin, message.content))
+            gone = IMAGES_GONE if message.images else ""
+            instructions.append(Instruction(message.origin, message.content + gone))
         else:
             has_task = True
     limit = _summary_part(room)

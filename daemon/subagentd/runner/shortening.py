@@ -12,6 +12,7 @@ from subagent_protocol.messages import (
     Thinking,
     ToolCall,
     ToolResult,
+    UserMessage,
 )
 from subagentd.providers.usage import IMAGE_BYTES
 
@@ -28,11 +29,11 @@ def size_of(message: Message) -> int:
         return len(encode(message.content))
     if isinstance(message, ToolResult):
         return _output_size(message) + sum(len(file.text.encode()) for file in message.instructions)
-    return len(message.content.encode())
+    return _output_size(message)
 
 
-def _output_size(result: ToolResult) -> int:
-    return len(result.content.encode()) + len(result.images) * IMAGE_BYTES
+def _output_size(message: ToolResult | UserMessage) -> int:
+    return len(message.content.encode()) + len(message.images) * IMAGE_BYTES
 
 
 def ends(text: str, limit: int) -> str:

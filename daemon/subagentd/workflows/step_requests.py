@@ -8,6 +8,7 @@ import msgspec
 
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.params import Spawn
+from subagent_protocol.saved_prompts import filled_in
 from subagentd.config.workflows.definition import Step
 from subagentd.config.workflows.placeholders import MissingField, fill
 
@@ -19,7 +20,7 @@ def spawn_for(step: Step, project: str, values: Mapping[str, Any] | None) -> Spa
     params = step.params | {"cwd": folder_of(step, project)}
     try:
         if values is not None:
-            params["prompt"] = _filled_prompt(params["prompt"], values)
+            params["prompt"] = filled_in(params["prompt"], fill(params["prompt"], values))
         for field, most in _LABEL_CHARS.items():
             label = params.get(field, "") if values is None else fill(params.get(field, ""), values)
             params[field] = " ".join(label.split())[:most] or None
@@ -28,13 +29,6 @@ def spawn_for(step: Step, project: str, values: Mapping[str, Any] | None) -> Spa
         raise RpcError(ErrorKind.invalidParams, f"An item {error}.") from None
     except msgspec.ValidationError:
         raise RpcError(ErrorKind.invalidParams, "The prompt is blank once filled in.") from None
-
-
-def _filled_prompt(template: str, values: Mapping[str, Any]) -> str:
-    """Only the file may call a saved prompt. With a space before it, `/NAME` is plain text."""
-    prompt = fill(template, values)
-    is_values_call = prompt.startswith("/") and prompt.split()[0] != template.split()[0]
-    return f" {prompt}" if is_values_call else prompt
 
 
 def folder_of(step: Step, project: str) -> str:

@@ -94,7 +94,8 @@ class Request(ABC):
         if isinstance(message, ToolResult):
             self._add_result(message)
         elif isinstance(message, UserMessage):
-            self._deferred.append((_unless_blank(message.content, "(empty)"), ()))
+            text, images = self._visible(message)
+            self._deferred.append((_unless_blank(text, "(empty)"), images))
         else:
             self._end_with_user()
             self._last_request_end = len(self._body.parts) - 1
@@ -158,10 +159,13 @@ class Request(ABC):
             self._role = "user"
         self._deferred.clear()
 
+    def _visible(self, message: UserMessage | ToolResult) -> tuple[str, Sequence[Image]]:
+        if message.images and not self._model.images:
+            return f"{message.content}\n(Image left out: this model is not known to take any.)", ()
+        return message.content, message.images
+
     def _add_result(self, result: ToolResult) -> None:
-        text, images = result.content, result.images
-        if images and not self._model.images:
-            text, images = f"{text}\n(Image left out: this model is not known to take any.)", ()
+        text, images = self._visible(result)
         for position, (own_id, wire_id) in enumerate(self._unanswered):
             if own_id == result.tool_call_id:
                 del self._unanswered[position]

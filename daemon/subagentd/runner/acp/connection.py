@@ -53,6 +53,7 @@ def parse(data: str | msgspec.Raw, kind: type[T]) -> T:
 class AcpConnection:
     def __init__(self, process: HostedProcess, secrets: Iterable[str]) -> None:
         self.secrets = Secrets(secrets)
+        self.takes_images = False
         self._process = process
         self._framing = LineFraming(MAX_FRAME_BYTES)
         self._lines: deque[bytes | RpcError] = deque()

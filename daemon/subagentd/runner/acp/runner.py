@@ -133,9 +133,10 @@ async def _open_session(
     place, seconds = {"cwd": cwd, "mcpServers": []}, plan.settings.start_seconds
     try:
         async with asyncio.timeout(seconds):
-            reopen = _way_to_reopen(
-                parse(await connection.call("initialize", hello), schema.Initialized)
-            )
+            agent = parse(await connection.call("initialize", hello), schema.Initialized)
+            reopen = _way_to_reopen(agent)
+            takes = agent.agent_capabilities and agent.agent_capabilities.prompt_capabilities
+            connection.takes_images = bool(takes and takes.image)
             if not (session := state.progress.runner_session).messages_sent:
                 opened = parse(await connection.call("session/new", place), schema.Opened)
                 _remember(state, RunnerSession(opened.session_id, can_reopen=bool(reopen)))
@@ -161,11 +162,12 @@ async def _prompt(connection: AcpConnection, context: RunContext) -> bool:
     state, spec = context.state, context.state.spec
     session = state.progress.runner_session.id
     assert spec.runner and session is not None
+    images = await _unseen_images(context, connection)
     text = await _unsent_text(context)
     # Stored first, so that no crash can have it sent twice.
     await state.stored()
     adapter = TranscriptAdapter(f"acp/{spec.runner.name}", session, context, connection.secrets)
-    prompt = {"sessionId": session, "prompt": [{"type": "text", "text": text}]}
+    prompt = {"sessionId": session, "prompt": [{"type": "text", "text": text}, *images]}
     try:
         reply = await connection.call("session/prompt", prompt, adapter)
     except asyncio.CancelledError:
@@ -183,6 +185,16 @@ async def _prompt(connection: AcpConnection, context: RunContext) -> bool:
     if reason != "end_turn":
         raise RunnerFault(f"stopped short of an answer: {reason[:100]}.")
     return has_words
+
+
+async def _unseen_images(context: RunContext, connection: AcpConnection) -> list[dict[str, str]]:
+    """This run's, until it has shown a sign of having got them."""
+    since_prompt = await context.transcript.since(context.state.progress.prompts[-1])
+    said = [message for message in since_prompt if isinstance(message, UserMessage)]
+    images = said[0].images if said and len(said) == len(since_prompt) else ()
+    if images and not connection.takes_images:
+        raise RunnerFault("takes no images, so the prompt was not sent.")
+    return [{"type": "image", "mimeType": each.media_type, "data": each.data} for each in images]
 
 
 async def _unsent_text(context: RunContext) -> str:

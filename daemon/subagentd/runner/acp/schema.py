@@ -30,7 +30,12 @@ class SessionCapabilities(Wire):
     resume: dict[str, Any] | None = None
 
 
+class PromptCapabilities(Wire):
+    image: bool | None = None
+
+
 class Capabilities(Wire):
+    prompt_capabilities: PromptCapabilities | None = None
     load_session: bool | None = None
     session_capabilities: SessionCapabilities | None = None
 

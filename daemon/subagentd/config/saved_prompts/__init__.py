@@ -1,0 +1,1 @@
+"""Prompts saved as files, which `/NAME arguments` stands for."""

@@ -1,0 +1,100 @@
+"""The last step of a plan, which is the same for a spawn, a resume and a fork."""
+
+from typing import NamedTuple
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from subagent_protocol.messages import UserMessage
+from subagent_protocol.params import RunOptions
+from subagent_protocol.records import AgentRecord
+from subagentd.admission.budget import Caps
+from subagentd.config.settings.manager import SettingsManager
+from subagentd.planning import inheritance
+from subagentd.planning.caps import asked_caps, caps_for
+from subagentd.planning.credentials import CredentialSources, routes_without_logins
+from subagentd.planning.inheritance import Parent
+from subagentd.planning.models import ModelFinder, NoModel
+from subagentd.planning.options import (
+    merge_choice,
+)
+from subagentd.planning.passed_variables import with_passed_variables
+from subagentd.planning.run_defaults import with_check
+from subagentd.planning.task import task_message
+from subagentd.providers.base import Model
+from subagentd.run.context import ModelSource
+from subagentd.run.progress import Progress
+from subagentd.run.spec import AgentSpec
+from subagentd.runner.acp import capabilities
+
+
+class Plan(NamedTuple):
+    record: AgentRecord
+    spec: AgentSpec
+    progress: Progress
+    models: ModelSource
+    messages: list[UserMessage]
+
+
+class EachRun:
+    def __init__(self, settings: SettingsManager, credentials: CredentialSources) -> None:
+        self._settings = settings
+        self._credentials = credentials
+
+    async def plan(
+        self,
+        record: AgentRecord,
+        spec: AgentSpec,
+        progress: Progress,
+        request: RunOptions,
+        finder: ModelFinder,
+        model: Model | None,
+        parent: Parent | None,
+    ) -> Plan:
+        """What is decided anew for every run. An option that is left out stays as it was."""
+        settings = self._settings.current(record.project)
+        for name in request.fallback_models or ():
+            await finder.find(name)  # an unknown one is an error now, not when it is needed
+        asked = asked_caps(request, settings, spec.asked_caps)
+        tokens_are_set = self._settings.is_set("maxTokens", record.project)
+        spec = replace(
+            spec,
+            caps=caps_for(asked, settings, tokens_are_set=tokens_are_set),
+            asked_caps=asked,
+            merge=merge_choice(request, spec.merge),
+            proxies=routes_without_logins(finder.credentials) or UNSET,
+            fallback_models=spec.fallback_models
+            if request.fallback_models is None
+            else request.fallback_models,
+            provider_limit=model.max_concurrent if model else None,
+            question_seconds=settings.question_timeout_seconds,
+            check_attempts=request.check_attempts or spec.check_attempts,
+            output_schema=spec.output_schema
+            if request.output_schema is None
+            else request.output_schema,
+        )
+        spec, notes = with_passed_variables(
+            spec, settings, finder.credentials, model, parent.spec if parent else None
+        )
+        record.notes += tuple(notes)
+        models: ModelSource
+        if model:
+            record.model, record.context_window = model.name, model.context_window
+            record.key_variable = self._credentials.unsaved_key_variable(
+                model, finder.credentials, spec.stored_variables
+            )
+            models = finder.chain(model, spec)
+        else:
+            assert spec.runner
+            record.model = f"acp/{spec.runner.name}"
+            record.runner = capabilities.declared(spec.runner.name, progress.runner_session)
+            record.notes += capabilities.unapplied(settings, spec.max_turns)
+            models = NoModel(spec, finder.credentials)
+            spec = replace(spec, max_turns=0, caps=Caps(seconds=spec.caps.seconds))
+        record.foreground, record.max_turns = request.foreground, spec.max_turns
+        record.auto_merge = bool(spec.merge)
+        spec, record.check = with_check(spec, record, request, settings)
+        progress = replace(progress, approve_all=request.approve_all)
+        if parent:
+            progress = inheritance.with_consent_of(parent.progress, progress)
+        return Plan(record, spec, progress, models, [await task_message(request, model)])
