@@ -50,12 +50,14 @@ class Job:
                 moving.settled_tip(tree.store, target, self.plan),
                 Wish(target.name, "In", squash, force),
             )
-            proposal = proposals.propose(git, state, head, wish)
+            proposal = proposals.propose(git, tree.store, state, head, wish)
             moving.require_room(target, state, head, proposal.commit)
             proposals.note_proposal(tree.git, tree.store, state, proposal)
             is_new = proposal.commit != head
             notes = is_new and moving.move(tree.store, target, [state], head, proposal.commit)
-            return Merged(target.name, proposal.commit, proposal.how, notes or [])
+            return Merged(
+                target.name, proposal.commit, proposal.how, [*proposal.notes, *(notes or [])]
+            )
 
         await self.trees.manager.take_in_changes(self.plan, self.record)
         return await self.trees.manager.with_tree(self.plan, self.record, "Could not merge", merge)
@@ -89,8 +91,9 @@ class Trees:
     async def is_stored(self, agent_id):
         return agent_id not in self.never_stored
 
-    async def plan(self, label="fix", cwd=None, base=None, uncommitted=False):
+    async def plan(self, label="fix", cwd=None, base=None, uncommitted=False, follows=None):
         options = {"label": label, "base": base, "include_uncommitted": uncommitted}
+        options["follows"] = follows and follows.plan.agent_id
         cwd = str(cwd or self.repo)
         return Job(self, *await self.manager.plan(next(self.ids), cwd, env=self.env, **options))
 

@@ -59,7 +59,8 @@ def checked_out_at(git: Git, branch: str) -> str | None:
 
 def move(git: Git, branch: str, commit: str, old: str = "") -> None:
     """Fails unless the branch stands at `old`, or with none, does not exist."""
-    git("update-ref", "--no-deref", "-m", "subagentd", f"refs/heads/{branch}", commit, old)
+    options = ("--no-deref", "--create-reflog", "-m", "subagentd")
+    git("update-ref", *options, f"refs/heads/{branch}", commit, old)
 
 
 def create(git: Git, store: TreeStore, state: TreeState, label: str, commit: str) -> str:

@@ -73,6 +73,7 @@ class WorktreeManager:
         base: str | None,
         include_uncommitted: bool,
         env: Mapping[str, str],
+        follows: str | None = None,
     ) -> tuple[TreePlan, list[str]]:
         """Choose the base, or raise RpcError and leave nothing behind. The list holds notes."""
 
@@ -81,7 +82,7 @@ class WorktreeManager:
             branches.pin_base(plan)
 
         with _as_rpc_error("Could not plan a worktree"):
-            request = agent_id, cwd, label, base, include_uncommitted, env
+            request = agent_id, cwd, label, base, include_uncommitted, env, follows
             plan, notes = await self._run(make_plan, self._store, self._known_supported, *request)
             try:
                 await self._run(pin, plan)
@@ -358,7 +359,7 @@ class WorktreeManager:
             is_saved = not tree.holds_work or (
                 plan.agent_id in self._kept and not tree.state.needs_branch
             )
-            return is_saved and not review.unmerged_branches(tree.git, tree.state)
+            return is_saved and not review.unmerged_branches(tree.git, tree.store, tree.state)
 
         return await self.with_tree(plan, worktree, "Could not compare", check)
 
@@ -376,7 +377,7 @@ class WorktreeManager:
                     tree.save(LATE_MESSAGE)
                 except (GitError, OSError) as error:
                     raise _unsaved(plan, error) from None
-            commit = review.delete_branches(tree.git, tree.state, force)
+            commit = review.delete_branches(tree.git, tree.store, tree.state, force)
             tree.discard(force=force)
             self._store.forget(tree.state)
             return tree.state.branch if commit else None, commit

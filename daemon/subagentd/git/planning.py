@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagentd.git import (
+    lineage,
     partial_clone,
     snapshot,
     sparse,
@@ -22,7 +23,7 @@ from subagentd.git.branches import valid_name
 from subagentd.git.command import Git, GitError
 from subagentd.git.filters import drivers, usage
 from subagentd.git.head import read_head
-from subagentd.git.tree_plan import TreePlan
+from subagentd.git.tree_plan import Lineage, TreePlan
 from subagentd.git.tree_state import TreeState, TreeStore
 
 _FOR_GIT = (
@@ -56,8 +57,9 @@ def make_plan(
     base: str | None,
     include_uncommitted: bool,
     env: Mapping[str, str],
+    follows: str | None = None,
 ) -> tuple[TreePlan, list[str]]:
-    """The plan and notes. Writes only loose objects."""
+    """The plan and notes. Writes only loose objects. With `follows`, `base` is that agent's."""
     cwd = os.path.realpath(cwd)
     git_env = git_variables(env)
     outer_id = store.agent_at(cwd)
@@ -65,9 +67,19 @@ def make_plan(
     source = _agents_tree(store, outer) if outer else _users_checkout(store, cwd, env)
     git = source.git
     head = commit = _resolve(source, base)
+    is_at_head = head == source.head
+    known = Lineage(users=(head,))
+    if follows and (earlier := store.read(follows)):
+        known = lineage.inherited(git, earlier, head)
+    elif outer and (is_at_head or (base or "").startswith(("HEAD~", "HEAD^"))):
+        known, tied = lineage.trace(git, store, outer, head)
+        if not include_uncommitted:
+            head = commit = tied
+    elif base:
+        known = lineage.of_named_base(git, store, source.git_dir, head, base)
     staged = None
     if include_uncommitted:
-        if head != source.head:
+        if not is_at_head:
             message = (
                 "Uncommitted changes lie on top of HEAD: give a base or include them, not both."
             )
@@ -78,6 +90,10 @@ def make_plan(
         else:
             staged = uncommitted.staged_in_checkout(git, head)
         commit = uncommitted.base_commit(git, head, staged, tree)
+    if commit != head and outer:
+        known = replace(known, borrowed=(*known.borrowed, commit))
+    elif commit != head:
+        known = lineage.with_snapshot(git, known, head, commit)
     root = store.layout(agent_id).tree
     plan = TreePlan(
         agent_id=agent_id,
@@ -93,11 +109,12 @@ def make_plan(
         filter_env=outer.plan.filter_env if outer else drivers.variables(env),
         one_path=_can_take_path(source.origin, root, env),
         branch=outer.plan.branch if outer else _branch_in(source.origin),
+        lineage=known,
         base_is_users=outer is None and commit == head,
         sparse=outer.plan.sparse if outer else sparse.patterns_of(git),
     )
     notes = _refuse_unsupported(source, plan)
-    if not include_uncommitted and head == source.head and _is_dirty(source, head):
+    if not include_uncommitted and is_at_head and _is_dirty(source, head):
         notes.append(
             f"The worktree starts from HEAD ({head[:12]}), without the uncommitted changes in "
             f"{source.top}. To include them, use --include-uncommitted (includeUncommitted)."
@@ -105,7 +122,7 @@ def make_plan(
     if _has_submodules(source, commit, known_supported):
         plan = replace(plan, has_submodules=True)
         checkout = Git(source.origin, git_env) if outer else git
-        is_users_head = outer is None and head == source.head
+        is_users_head = outer is None and is_at_head
         notes += submodule_checkout.notes(checkout, plan, mention_edits=is_users_head)
     return plan, notes
 

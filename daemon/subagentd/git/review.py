@@ -7,10 +7,11 @@ from collections import Counter
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.records import Diffstat
 from subagent_protocol.worktrees import Diff
-from subagentd.git import branches, partial_clone, submodule_branches, submodule_merge, submodules
+from subagentd.git import branches, lineage, partial_clone, submodule_branches, submodules
 from subagentd.git.command import Git, GitError, joined, listed
-from subagentd.git.landing.proposals import cancels_out, our_side
-from subagentd.git.tree_state import TreeState
+from subagentd.git.landing import ledger
+from subagentd.git.landing.own_work import OwnWork
+from subagentd.git.tree_state import TreeState, TreeStore
 from subagentd.util.unicode import valid_text
 
 MAX_PATCH_BYTES = 2 << 20
@@ -28,8 +29,12 @@ def diffstat(git: Git, old: str, new: str, state: TreeState | None = None) -> Di
     return Diffstat(counts["file"], counts["ins"], counts["del"])
 
 
-def diff(git: Git, state: TreeState, branch: str | None, tip: str) -> Diff:
-    return compare(git, branch, *_preview(state, tip, git.objects), state)
+def own_diffstat(git: Git, state: TreeState, tip: str) -> Diffstat:
+    return diffstat(git, lineage.own_base(git, state, tip), tip, state)
+
+
+def diff(git: Git, store: TreeStore, state: TreeState, branch: str | None, tip: str) -> Diff:
+    return compare(git, branch, *_preview(store, state, tip, git.objects), state)
 
 
 def compare(
@@ -50,26 +55,26 @@ def compare(
     return Diff(branch, base, totals, patch.decode(errors="replace"), truncated)
 
 
-def _preview(state: TreeState, tip: str, objects: str | None) -> tuple[str, str]:
+def _preview(store: TreeStore, state: TreeState, tip: str, objects: str | None) -> tuple[str, str]:
     """Before and after a merge. If none can be made, the agent's side of it."""
     plan = state.plan
     if tip != plan.base:
         with contextlib.suppress(GitError):
             git = Git(plan.origin, plan.env).with_objects(objects)
             head = git("rev-parse", "HEAD")
-            ours = our_side(git, state, head)
-            tree, conflicts = submodule_merge.merged(git, state, ours, tip)
-            return (head, tree) if conflicts is None else (git("merge-base", ours, tip), tip)
+            work = OwnWork(git, store, state, tip, head)
+            tree, conflicts = work.merged()
+            return (head, tree) if conflicts is None else (work.base(), tip)
     return plan.base, tip
 
 
-def unmerged_branches(git: Git, state: TreeState) -> list[str]:
+def unmerged_branches(git: Git, store: TreeStore, state: TreeState) -> list[str]:
     tips = ((name, branches.tip_of(git, name)) for name in state.branches)
-    own = [name for name, tip in tips if tip and not _is_merged(git, state, tip)]
+    own = [name for name, tip in tips if tip and not _is_merged(git, store, state, tip)]
     return own + submodule_branches.unmerged(git, state)
 
 
-def delete_branches(git: Git, state: TreeState, force: bool) -> str | None:
+def delete_branches(git: Git, store: TreeStore, state: TreeState, force: bool) -> str | None:
     """All of them or none. Returns where the main one stood."""
     tips = {name: tip for name in state.branches if (tip := branches.tip_of(git, name))}
     for name in tips:
@@ -78,7 +83,7 @@ def delete_branches(git: Git, state: TreeState, force: bool) -> str | None:
                 f"{name} is checked out in {valid_text(folder)}. Switch to another branch first."
             )
             raise RpcError(ErrorKind.wrongState, message)
-    if not force and (unmerged := unmerged_branches(git, state)):
+    if not force and (unmerged := unmerged_branches(git, store, state)):
         message = (
             f"The work on {listed(unmerged)} is not merged. Merge it, or drop it with --force."
         )
@@ -87,13 +92,15 @@ def delete_branches(git: Git, state: TreeState, force: bool) -> str | None:
     orders.append(f"delete {branches.pin_ref(state.plan.agent_id)}\n")
     git("update-ref", "--no-deref", "--stdin", stdin="".join(orders).encode())
     submodule_branches.delete(git, state)
+    if tips and store.landings.exists():
+        commits = git("rev-list", *tips.values(), "--not", "--all").split()
+        ledger.forget(store, state, commits)
     return tips.get(state.branch or "")
 
 
-def _is_merged(git: Git, state: TreeState, tip: str) -> bool:
-    equivalents, last = [tip], state.merged
-    if last and all(map(git.commit_at, last)) and git.is_ancestor(tip, last[0]):
-        equivalents.append(last[1])
+def _is_merged(git: Git, store: TreeStore, state: TreeState, tip: str) -> bool:
+    landed = (each.commit for each in ledger.landings_of(store, state, tip))
+    equivalents = [tip, *filter(git.commit_at, landed)]
     form = "--format=%(refname:lstrip=2)"
     holders = git("for-each-ref", form, *(f"--contains={c}" for c in equivalents), "refs/heads")
     if set(holders.split()).difference(state.branches):
@@ -101,10 +108,7 @@ def _is_merged(git: Git, state: TreeState, tip: str) -> bool:
     # Squashed or picked by hand: merging it would change nothing.
     try:
         checkout = Git(state.plan.origin, state.plan.env)
-        head = checkout("rev-parse", "HEAD")
-        ours = our_side(checkout, state, head)
-        result = submodule_merge.merged(checkout, state, ours, tip)
-        changes_nothing = result == (checkout.tree_of(head), None)
-        return changes_nothing and not cancels_out(checkout, ours, tip)
+        work = OwnWork(checkout, store, state, tip, checkout("rev-parse", "HEAD"))
+        return work.merged() == (checkout.tree_of(work.onto), None) and not work.cancels_out()
     except GitError:
         return False

@@ -1,6 +1,6 @@
 """Putting all the work in a tree on branches. Any step can be repeated after a crash."""
 
-from subagentd.git import branches, private_repo, snapshot
+from subagentd.git import branches, lineage, private_repo, snapshot
 from subagentd.git.command import Git, GitError
 from subagentd.git.snapshot import Snapshot
 from subagentd.git.submodules import SubmoduleStore
@@ -12,6 +12,13 @@ def save(git: Git, store: TreeStore, state: TreeState, message: str) -> Snapshot
     layout = store.layout(state.plan.agent_id)
     current = snapshot.of_tree(git, state, layout, message)
     commit = snapshot.result_commit(git, state, layout, current, message)
+    known, commit = lineage.trace(git, store, state, commit)
+    if known != lineage.of(state):
+        state.lineage = known
+    # Not in the midst of a rebase or on another branch, when its own still has the old commits.
+    is_on_own_branch = current.on == private_repo.own_ref(state.plan)
+    if commit != state.start and is_on_own_branch and not state.needs_branch:
+        state.replaces = state.start
     _put_on_branches(git, store, state, current, commit)
     return current
 
@@ -57,6 +64,7 @@ def _put_on_branches(
         store.write(state)
     if state.needs_branch:
         state.branch, state.needs_branch = _update_branch(git, store, state), False
+        state.replaces = None
         store.write(state)
     _save_other_refs(git, store, state, current.refs | _nested_refs(git, state, layout, current))
 
@@ -67,7 +75,8 @@ def _update_branch(git: Git, store: TreeStore, state: TreeState) -> str:
         if tip == commit:
             return branch
         # Moving a branch that is checked out would turn the user's files into a reverse change.
-        if git.is_ancestor(tip, commit) and not branches.checked_out_at(git, branch):
+        can_move = tip == state.replaces or git.is_ancestor(tip, commit)
+        if can_move and not branches.checked_out_at(git, branch):
             branches.move(git, branch, commit, tip)
             return branch
     return branches.create(git, store, state, state.plan.label, commit)

@@ -89,7 +89,10 @@ def of_tree(
     cleaned = cleaned_history(git, excluded, tips, state.start, relinked)
     head, refs = cleaned.get(head, head), {name: cleaned.get(c, c) for name, c in refs.items()}
     links = submodules.links(git, head) if head != state.start or state.plan.has_submodules else {}
-    links |= (carried := uncommitted.carried_links(git, state.plan, head))
+    carried = uncommitted.carried_links(git, state.plan, head)
+    if carried and not git.is_ancestor(state.plan.base, state.start):
+        carried = {}  # the branch has left the uncommitted changes behind
+    links |= carried
     own_repositories = {path for path in links if _is_agents_repository(state, layout, path)}
     links = {path: link for path, link in links.items() if path not in own_repositories}
     with scratch_index(git, layout.tree, layout.index) as staging:

@@ -67,7 +67,7 @@ def _is_with_person(tree: Tree, commit: str) -> bool:
 
 def _has_landed(tree: Tree, tip: str) -> bool:
     """Under other commits. To be held by a successor's branch is not to have landed."""
-    if review.unmerged_branches(tree.git, tree.state):
+    if review.unmerged_branches(tree.git, tree.store, tree.state):
         return False
     form = "--format=%(refname:lstrip=2)"
     holders = tree.git("for-each-ref", form, f"--contains={tip}", "refs/heads").split()

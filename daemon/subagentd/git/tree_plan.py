@@ -8,6 +8,24 @@ class SparsePatterns(Value, frozen=True):
     is_cone: bool
 
 
+class Lineage(Value, frozen=True, kw_only=True, omit_defaults=True):
+    """The commits in a branch's history that are not the agent's work, nor are their ancestors."""
+
+    users: tuple[str, ...] = ()
+    snapshots: tuple[str, ...] = ()
+    """Of the user's uncommitted changes."""
+    borrowed: tuple[str, ...] = ()
+    """Snapshots of another agent's tree, to which they are work."""
+    above_work: dict[str, tuple[str, ...]] = {}
+    """The user's commits on top of some of the agent's. They count once those have landed."""
+    private: tuple[bytes, ...] = ()
+    """The paths that `snapshots` change."""
+
+    @property
+    def foreign(self) -> tuple[str, ...]:
+        return (*self.users, *self.snapshots, *self.borrowed)
+
+
 class TreePlan(Value, frozen=True, kw_only=True, omit_defaults=True):
     """Decided at spawn and stored with the agent. The same for all its runs."""
 
@@ -40,5 +58,7 @@ class TreePlan(Value, frozen=True, kw_only=True, omit_defaults=True):
     """A sandbox with mounts shows the tree at `origin`."""
     branch: str | None = None
     """The one that `origin` was on at the spawn."""
+    lineage: Lineage | None = None
+    """That of `base`."""
     is_throwaway: bool = False
     """It serves a check, so nothing in it is ever saved."""

@@ -3,12 +3,13 @@
 import contextlib
 import hashlib
 import os
+import re
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from subagentd.git.tree_plan import TreePlan
+from subagentd.git.tree_plan import Lineage, TreePlan
 from subagentd.util.files import write_atomically
 
 _SPENT = ".spent"
@@ -28,6 +29,10 @@ class TreeState(msgspec.Struct, kw_only=True, omit_defaults=True):
     """This same tree was saved before, so its own HEAD may not descend from `start`."""
     needs_branch: bool = msgspec.field(default=False, name="unlanded")
     """`start` is on no branch yet."""
+    replaces: str | None = None
+    """An earlier `start` that the agent has rewritten, from which its branch may be moved."""
+    lineage: Lineage | None = None
+    """Once it differs from the plan's."""
     branch: str | None = None
     branches: list[str] = []
     """All that were made for the agent."""
@@ -75,6 +80,7 @@ class TreeStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.merges = folder / ".merges"
+        self.landings = folder / ".landings"
         self._planned = folder / ".planned"
         self.spent = folder / _SPENT
         with contextlib.suppress(OSError):  # a daemon must start on a full disk too
@@ -120,7 +126,7 @@ class TreeStore:
 
     def claim(self, plan: TreePlan, branch: str) -> bool:
         """Reserve a name, so that no other agent gets it even if the user deletes the branch."""
-        claim = self._claim(plan, branch)
+        claim = self._claim(plan.git_dir, branch)
         claim.parent.mkdir(parents=True, exist_ok=True)
         try:
             claim.symlink_to(plan.agent_id)
@@ -128,15 +134,25 @@ class TreeStore:
             return os.readlink(claim) == plan.agent_id
         return True
 
+    def owner_of(self, git_dir: str, ref: str) -> TreeState | None:
+        """The agent for which a branch was made, also if the ref is a remote's copy of it."""
+        if found := re.fullmatch(r"refs/(?:heads|remotes/[^/]+)/(subagent[/-].+)", ref):
+            with contextlib.suppress(FileNotFoundError):
+                return self.read(os.readlink(self._claim(git_dir, found[1])))
+        return None
+
     def forget(self, state: TreeState) -> None:
         self._file(state.plan.agent_id).unlink(missing_ok=True)
         self.forget_plan(state.plan.agent_id)
         for branch in state.branches:
-            self._claim(state.plan, branch).unlink(missing_ok=True)
+            self._claim(state.plan.git_dir, branch).unlink(missing_ok=True)
 
     def _file(self, agent_id: str) -> Path:
         return self.folder / ".ledgers" / agent_id
 
-    def _claim(self, plan: TreePlan, branch: str) -> Path:
-        key = os.fsencode(f"{plan.git_dir}\0{branch.casefold()}")
-        return self.folder / ".claims" / hashlib.sha256(key).hexdigest()[:32]
+    def _claim(self, git_dir: str, branch: str) -> Path:
+        return self.folder / ".claims" / self.key_for(git_dir, branch.casefold())
+
+    @staticmethod
+    def key_for(git_dir: str, name: str) -> str:
+        return hashlib.sha256(os.fsencode(f"{git_dir}\0{name}")).hexdigest()[:32]

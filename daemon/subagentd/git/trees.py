@@ -265,7 +265,7 @@ class Tree:
                 new = self._as_commit(git)[1]
             if tip and new == state.start and (not self.holds_work or self.visits.is_at_rest):
                 new = tip
-            return review.diff(git, state, state.branch if tip else None, new)
+            return review.diff(git, self.store, state, state.branch if tip else None, new)
 
     def _as_commit(self, git: Git) -> tuple[Snapshot, str]:
         current = snapshot.of_tree(git, self.state, self.layout)
@@ -306,9 +306,7 @@ class Tree:
             path=self.plan.root if self.layout.tree.exists() else None,
             branch=self.state.branch if tip else None,
             base=self.plan.base,
-            diffstat=review.diffstat(self.git, self.plan.base, tip, self.state)
-            if tip
-            else Diffstat(),
+            diffstat=review.own_diffstat(self.git, self.state, tip) if tip else Diffstat(),
         )
 
     @property

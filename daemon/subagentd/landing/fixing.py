@@ -6,7 +6,7 @@ from subagentd.git.command import listed
 from subagentd.git.landing import proposals
 from subagentd.git.landing import target as targets
 from subagentd.git.landing.target import Target
-from subagentd.git.refusal import Mendable
+from subagentd.git.refusal import Mendable, refusal
 from subagentd.git.trees import Tree
 from subagentd.landing.orders import Candidate
 
@@ -20,6 +20,8 @@ async def prepare(
     """Puts the agent's branch on top of `base`, or else of the target. Raises RpcError."""
 
     def put_on_top(tree: Tree) -> list[str]:
+        if why := tree.why_kept():
+            raise refusal(f"The agent cannot mend its work while {tree.plan.root} stays: {why}")
         onto = base or targets.tip(target, tree.plan)
         return proposals.put_on_top(tree.checkout(), tree.store, tree.state, onto)
 

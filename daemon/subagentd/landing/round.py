@@ -107,7 +107,7 @@ class Round:
         wish = Wish(target.name, candidate.entry.order.message, options.squash, options.force)
 
         def propose(tree: Tree) -> Proposal:
-            proposal = proposals.propose(tree.checkout(), tree.state, onto, wish)
+            proposal = proposals.propose(tree.checkout(), tree.store, tree.state, onto, wish)
             if not options.pr:
                 moving.require_room(target, tree.state, onto, proposal.commit)
             return proposal
@@ -183,7 +183,8 @@ class Round:
             return False
         pushed, problems = await self._push(steps, head)
         for candidate, proposal, _, own_notes in steps:
-            merged = Merged(target.name, proposal.commit, proposal.how, own_notes + notes, checks)
+            all_notes = [*proposal.notes, *own_notes, *notes]
+            merged = Merged(target.name, proposal.commit, proposal.how, all_notes, checks)
             if not checks and proposal.how != "alreadyMerged":
                 merged.notes.append(NOTHING_CHECKED)
             if candidate.options.push:

@@ -287,7 +287,9 @@ class Planner:
             base, as_of = past.commit, "it was at this point"
         else:
             past = None
-        tree, _ = await self._plan_tree(plan.record, source.cwd, base, False, plan.spec.env)
+        tree, _ = await self._plan_tree(
+            plan.record, source.cwd, base, False, plan.spec.env, old.agent_id
+        )
         moved = f"You now work in a copy of your earlier folder as {as_of}."
         plan.messages.insert(0, UserMessage(moved, "context", now()))
         plan = plan._replace(spec=replace(plan.spec, tree=tree))
@@ -355,10 +357,17 @@ class Planner:
         base: str | None,
         uncommitted: bool,
         env: dict[str, str],
+        follows: str | None = None,
     ) -> tuple[TreePlan, list[str]]:
         label = record.name or record.id
         tree, notes = await self._worktrees.plan(
-            record.id, cwd, label=label, base=base, include_uncommitted=uncommitted, env=env
+            record.id,
+            cwd,
+            label=label,
+            base=base,
+            include_uncommitted=uncommitted,
+            env=env,
+            follows=follows,
         )
         record.worktree = Worktree(None, None, tree.base)
         return tree, notes

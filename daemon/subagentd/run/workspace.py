@@ -11,9 +11,12 @@ from msgspec.structs import replace
 from subagent_protocol.environment import with_companions
 from subagent_protocol.errors import RpcError
 from subagent_protocol.records import Reason, Status, Worktree
+from subagentd.git import changed_tests
 from subagentd.git.dependency_notice import dependency_notice
 from subagentd.git.given_files import given_notice
 from subagentd.git.manager import WorktreeManager
+from subagentd.git.tree_plan import TreePlan
+from subagentd.git.trees import Tree
 from subagentd.policy.access import Access, Approver, Denied
 from subagentd.providers.addresses import proxy_for, proxy_variables
 from subagentd.run import commit_message
@@ -83,6 +86,7 @@ class RunWorkspace:
                 base=f"refs/heads/{earlier.branch}" if earlier.branch else earlier.base,
                 include_uncommitted=False,
                 env=spec.env,
+                follows=spec.base_from,
             )
         except RpcError as error:
             raise CannotGoOn(Outcome(Status.ERROR, Reason.WORKSPACE, error.message)) from error
@@ -131,8 +135,23 @@ class RunWorkspace:
                 self._state.add_commit_message(reported)
             self._state.set_worktree(saved, announce=False)
             await update_landing(self._state, self._worktrees, is_new=record.run == 1)
+            if saved.branch and saved.diffstat.files:
+                await self._note_changed_tests(tree, saved)
             if saved.branch and (parent := self._state.spec.ancestor_tree):
                 await self._worktrees.show_branch(parent, saved.branch, note)
+
+    async def _note_changed_tests(self, plan: TreePlan, saved: Worktree) -> None:
+        check = self._state.record.check
+
+        def find(tree: Tree) -> list[str]:
+            return changed_tests.notes(tree.git, tree.state, check.command if check else None)
+
+        try:
+            notes = await self._worktrees.with_tree(plan, saved, "Tests were not compared", find)
+        except RpcError as error:
+            notes = [error.message]
+        for text in notes:
+            self._state.note(text)
 
     async def _open(
         self, env: Mapping[str, str], access: Access, recorder: ChangeRecorder = NO_RECORDER

@@ -1,13 +1,25 @@
-"""The commit that would take an agent's own changes into a target. No ref or file changes."""
+"""The commit that would take an agent's own changes into a target. The target does not change."""
 
 from typing import NamedTuple
 
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.merges import How
-from subagentd.git import branches, submodule_merge
+from subagentd.git import branches, lineage, submodule_merge
 from subagentd.git.command import Git, listed
-from subagentd.git.refusal import Mendable
+from subagentd.git.commit_graph import CommitGraph
+from subagentd.git.landing import ledger, markers, rewriting
+from subagentd.git.landing.own_work import OwnWork
+from subagentd.git.refusal import Mendable, refusal
 from subagentd.git.tree_state import TreeState, TreeStore
+
+_REBASED = (
+    "Its commits were put on top of {into}, without those under them that are not its own or "
+    "have landed before."
+)
+_FOLDED = (
+    "Some of its commits were squashed: by themselves they conflict, hold conflict markers or "
+    "your uncommitted changes, or lie on a side branch. {branch} has them as they were."
+)
 
 
 class Wish(NamedTuple):
@@ -25,38 +37,40 @@ class Proposal(NamedTuple):
     how: How
     tip: str
     """The agent's commit that it takes in."""
+    notes: tuple[str, ...] = ()
+    takes: tuple[str, ...] = ()
+    """All the agent's commits that it takes in, as they are on its branch."""
 
 
-def propose(git: Git, state: TreeState, onto: str, wish: Wish) -> Proposal:
+def propose(git: Git, store: TreeStore, state: TreeState, onto: str, wish: Wish) -> Proposal:
     """`git` is in the user's checkout. Raises RpcError."""
-    plan = state.plan
-    if not (tip := branches.tip_of(git, state.branch)):
-        why = f"its branch {state.branch} was deleted" if state.branch else "it made no changes"
-        raise RpcError(ErrorKind.wrongState, f"Nothing to merge: {why}.")
-    if git.is_ancestor(tip, onto):
-        return Proposal(onto, onto, "alreadyMerged", tip)
-    # A true merge would commit the user's uncommitted changes along with the agent's.
-    squash = wish.squash or plan.base != plan.head
-    if not squash and git.is_ancestor(onto, tip):
-        return Proposal(onto, tip, "fastForward", tip)
-    ours = our_side(git, state, onto)
-    tree, conflicts = submodule_merge.merged(git, state, ours, tip)
+    work = OwnWork(git, store, state, _tip(git, state), onto)
+    if not work.commits:
+        return Proposal(onto, onto, "alreadyMerged", work.tip)
+    is_ahead = not work.left_out and onto in work.graph.boundary
+    tree, conflicts = (git.tree_of(work.tip), None) if is_ahead else work.merged()
     if conflicts is not None:
-        advice = f"To resolve that by hand, run `git merge {state.branch}`."
-        if plan.base != plan.head:
-            advice = "The agent started from uncommitted changes: commit those first."
+        _refuse_if_uncommitted(work, conflicts, wish.into)
+        # A merge by hand would bring what is left out here.
+        advice = (
+            "" if work.left_out else f" To resolve that by hand, run `git merge {state.branch}`."
+        )
         problem = f"{state.branch} conflicts with {wish.into} in {listed(conflicts)}"
-        raise Mendable(ErrorKind.conflict, f"{problem}. Nothing was changed. {advice}", conflicts)
-    if squash and tree == git.tree_of(onto):
-        if cancels_out(git, ours, tip):
-            message = (
-                f"Nothing to squash: the commits on {state.branch} add up to no change. "
-                f"They stay there, and `git log -p {state.branch}` shows them."
-            )
-            raise RpcError(ErrorKind.wrongState, message)
-        return Proposal(onto, onto, "alreadyMerged", tip)
-    commit = git.commit(tree, [onto] if squash else [onto, tip], wish.message)
-    return Proposal(onto, commit, "squash" if squash else "merge", tip)
+        raise Mendable(ErrorKind.conflict, f"{problem}. Nothing was changed.{advice}", conflicts)
+    if not wish.force and (marked := markers.added(git, onto, tree)):
+        message = (
+            f"{state.branch} adds conflict markers to {listed(marked)}. Nothing was changed. "
+            "If they belong there, use --force."
+        )
+        raise Mendable(ErrorKind.conflict, message, marked)
+    if wish.squash or work.left_out:
+        proposal = _on_top(work, tree, wish)
+    else:
+        clean = rewriting.without_markers(work)
+        notes = (_FOLDED.format(branch=state.branch),) if clean.folded else ()
+        commit = clean.tip if is_ahead else git.commit(tree, [onto, clean.tip], wish.message)
+        proposal = Proposal(onto, commit, "fastForward" if is_ahead else "merge", work.tip, notes)
+    return proposal._replace(takes=tuple(work.commits))
 
 
 def note_proposal(git: Git, store: TreeStore, state: TreeState, proposal: Proposal) -> None:
@@ -66,37 +80,88 @@ def note_proposal(git: Git, store: TreeStore, state: TreeState, proposal: Propos
     """
     state.merged = proposal.tip, proposal.commit
     store.write(state)
+    if proposal.takes and proposal.commit != proposal.tip:
+        remade = CommitGraph(git, [proposal.tip], [proposal.commit]).parents
+        landing = ledger.Landing(proposal.commit, lineage.of(state).borrowed)
+        ledger.note(store, state, remade.keys() & proposal.takes, landing)
 
 
 def put_on_top(git: Git, store: TreeStore, state: TreeState, onto: str) -> list[str]:
-    """Bring the target into the agent's branch. Returns the files left with conflict markers."""
-    assert state.branch
-    tip = git("rev-parse", f"refs/heads/{state.branch}")
-    if git.is_ancestor(onto, tip):
-        return []
-    tree, conflicts = submodule_merge.merged(git, state, our_side(git, state, onto), tip)
-    branches.move(git, state.branch, git.commit(tree, [tip, onto], "Merge the target"), tip)
+    """Bring the target into the agent's branch. Returns the files in conflict. Raises RpcError."""
+    tip, branch = _tip(git, state), state.branch
+    assert branch
+    work = OwnWork(git, store, state, tip, onto)
+    if not work.commits or (not work.left_out and onto in work.graph.boundary):
+        return markers.added(git, onto, tip) if work.commits else []
+    if folder := branches.checked_out_at(git, branch):
+        problem = f"The agent cannot mend {branch} while it is checked out in {folder}"
+        raise refusal(problem, "Switch to another branch there.")
+    # The agent's side comes first, as if it had run the merge itself.
+    tree, conflicts = submodule_merge.merged(git, state, tip, work.ours)
+    if conflicts is not None:
+        _refuse_if_uncommitted(work, conflicts, "the target")
+        tree, conflicts = markers.for_every_conflict(git, tree, conflicts, tip, onto)
+    if work.left_out:
+        # After a merge, their absence from the files would pass for the agent's change.
+        message = git("log", "-1", "--no-show-signature", "--format=%B", tip)
+        commit = rewriting.replay(work, tree, message, keep_conflicts=True).tip
+    else:
+        commit = git.commit(tree, [tip, onto], "Merge the target")
+    state.lineage = lineage.with_users(git, work.lineage, commit if work.left_out else tip, [onto])
+    store.write(state)
+    branches.move(git, branch, commit, tip)
     return conflicts or []
 
 
-def our_side(git: Git, state: TreeState, head: str) -> str:
-    plan = state.plan
-    settled = [plan.base] if plan.base != plan.head else []
-    if (
-        state.merged
-        and is_contained_in(git, state.merged[1], head)
-        and git.commit_at(state.merged[0])
-    ):
-        settled.append(state.merged[0])
-    # As parents of a stand-in for HEAD these become the merge base, so only the rest applies.
-    return git.commit(git.tree_of(head), [head, *settled], "Merge base") if settled else head
+def _tip(git: Git, state: TreeState) -> str:
+    if not (tip := branches.tip_of(git, state.branch)):
+        why = f"its branch {state.branch} was deleted" if state.branch else "it made no changes"
+        raise RpcError(ErrorKind.wrongState, f"Nothing to merge: {why}.")
+    return tip
 
 
-def cancels_out(git: Git, ours: str, tip: str) -> bool:
-    """Merging such commits changes no file, though what they hold is nowhere else."""
-    fork = git("merge-base", ours, tip)
-    return fork != tip and git.tree_of(fork) == git.tree_of(tip)
+def _on_top(work: OwnWork, tree: str, wish: Wish) -> Proposal:
+    """With none of the branch's history."""
+    git, onto, branch = work.git, work.onto, work.state.branch
+    if tree == git.tree_of(onto):
+        if work.cancels_out():
+            message = (
+                f"Nothing to squash: the commits on {branch} add up to no change. "
+                f"They stay there, and `git log -p {branch}` shows them."
+            )
+            raise RpcError(ErrorKind.wrongState, message)
+        return Proposal(onto, onto, "alreadyMerged", work.tip)
+    notes: tuple[str, ...] = ()
+    began_uncommitted = not work.left_out.isdisjoint(_snapshots(work))
+    if not wish.squash and (len(work.commits) > 1 or not began_uncommitted):
+        line = rewriting.replay(work, tree, wish.message)
+        notes = (_FOLDED.format(branch=branch),) if line.folded else ()
+        if line.made > 1 or not line.folded:
+            notes = (_REBASED.format(into=wish.into), *notes)
+            return Proposal(onto, line.tip, "fastForward", work.tip, notes)
+    return Proposal(onto, git.commit(tree, [onto], wish.message), "squash", work.tip, notes)
 
 
-def is_contained_in(git: Git, commit: str, head: str) -> bool:
-    return git.commit_at(commit) is not None and git.is_ancestor(commit, head)
+def _snapshots(work: OwnWork) -> tuple[str, ...]:
+    return (*work.lineage.snapshots, *work.lineage.borrowed)
+
+
+def _refuse_if_uncommitted(work: OwnWork, conflicts: list[str], into: str) -> None:
+    """The agent could settle such a conflict only by making those changes its own."""
+    git, paths = work.git, set[str]()
+    if not (snapshots := work.left_out.intersection(_snapshots(work))):
+        return
+    for snapshot in snapshots:
+        paths.update(lineage.changed_paths(git, f"{snapshot}^", snapshot))
+    for path in sorted(paths.intersection(conflicts)):
+        if not any(_was_committed(work, snapshot, path) for snapshot in snapshots):
+            problem = f"{work.state.branch} conflicts with {into} in {listed(conflicts)}"
+            advice = "The agent started from uncommitted changes: commit those first."
+            raise refusal(problem, advice, conflicts)
+
+
+def _was_committed(work: OwnWork, snapshot: str, path: str) -> bool:
+    """Whether the target has changed the file since, and the checkout has no more to commit."""
+    only = ("--", f":(top,literal){path}")
+    has_changed = work.git("rev-list", "-1", work.onto, f"^{snapshot}", *only)
+    return bool(has_changed) and not work.git("status", "--porcelain", *only)
