@@ -60,6 +60,7 @@ async def test_every_commit_is_signed_but_never_by_a_program_in_the_checkout(rpc
     assert git(repo, "log", "--format=%G?", f"{head}..").split() == ["G", "G"]
     form = ("log", "-1", "--format=%an %ae %ad %cd %T %B")
     assert git(repo, *form, "HEAD^2") == git(repo, *form, "subagent/a")
+    assert kinds(await merge_all(rpc, "a")) == {"a": "alreadyMerged"}
 
 
 @pytest.mark.slow

@@ -70,7 +70,7 @@ async def test_what_cannot_be_published_is_refused_before_the_check(rpc, repo, r
 async def test_one_pull_request_holds_only_the_agents_work(rpc, repo, remote, env, root):
     tools = program(root / "bin/gh", GH).parent
     options = {"pr": True, "check": "test -e a", "env": env | {"PATH": f"{tools}:{env['PATH']}"}}
-    head = git(repo, "rev-parse", "HEAD")
+    head = commit(repo, {"unpushed": ""})
     later = [*writes({"b": "2\n"}), {"text": "Add b"}]
     await reporting(rpc, "a", {"a": "1\n"}, "--web $(x)\n\nBecause.", *later)
     (tools / "crash").touch()
@@ -84,6 +84,7 @@ async def test_one_pull_request_holds_only_the_agents_work(rpc, repo, remote, en
     assert (tools / "opened").read_text() == "\n" and git(repo, "rev-parse", "HEAD") == head
     assert all(part in (tools / "body").read_text() for part in ("Because.", "Add b", "test -e a"))
     assert {*files_on(remote, "subagent/a")} - {*files_on(remote, "main")} == {"a", "b"}
+    assert "unpushed" not in git(remote, "log", "--all", "--name-only")
 
     theirs = git(remote, "commit-tree", "-m", "review", "-p", "subagent/a", "main^{tree}")
     git(remote, "update-ref", "refs/heads/subagent/a", theirs)
