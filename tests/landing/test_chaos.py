@@ -161,7 +161,7 @@ async def test_the_target_stays_green_and_whole_and_all_lands_once(idle_daemon, 
 
     # Only a killed git can have kept these out.
     harmless = [e for e in authors if e.kind in HARMLESS and records[e]["status"] == "completed"]
-    results = await merge_all(rpc, *(each.name for each in harmless), squash=True)
+    results = await merge_all(rpc, *(each.name for each in harmless))
     assert all("merged" in result for result in results.values()), results
     assert len(harmless) > AGENTS / 4
 

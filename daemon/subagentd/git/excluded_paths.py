@@ -13,6 +13,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from subagentd.git import private_repo, submodules
+from subagentd.git import commit_objects
 from subagentd.git.command import Git, joined, scratch_index
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.known_places import PROTECTED_NAMES
@@ -117,18 +118,14 @@ def _cleaned_commit(
     replaced: dict[str, str],
     relinked: dict[str, str],
 ) -> str:
-    header, _, message = git.attempt("cat-file", "commit", commit)[1].partition("\n\n")
-    old_tree, *old_parents = re.findall(r"^(?:tree|parent) (\w+)$", header, re.M)
-    parents = list(dict.fromkeys(replaced.get(parent, parent) for parent in old_parents))
-    tree = cleaned_tree(git, excluded, _with_links(git, old_tree, relinked), parents)
-    if (tree, parents) == (old_tree, old_parents):
+    old = commit_objects.read(git, commit)
+    parents = list(dict.fromkeys(replaced.get(parent, parent) for parent in old.parents))
+    tree = cleaned_tree(git, excluded, _with_links(git, old.tree, relinked), parents)
+    if (new := old._replace(tree=tree, parents=tuple(parents))) == old:
         return commit
     if len(parents) == 1 and tree == git.tree_of(parents[0]):
         return parents[0]
-    lines = [f"tree {tree}", *(f"parent {parent}" for parent in parents)]
-    lines += re.findall(r"^(?:author|committer|encoding) .*", header, re.M)
-    text = os.fsencode("\n".join([*lines, "", message]))
-    return git("hash-object", "-w", "-t", "commit", "--stdin", stdin=text)
+    return commit_objects.write(git, new)
 
 
 def _with_links(git: Git, tree: str, relinked: dict[str, str]) -> str:

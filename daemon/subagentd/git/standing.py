@@ -5,7 +5,7 @@ import hashlib
 import os
 from typing import NamedTuple
 
-from subagentd.git import branches, review, submodules
+from subagentd.git import branches, lineage, review, submodules
 from subagentd.git.command import GitError
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.trees import Tree
@@ -40,10 +40,10 @@ def examine(tree: Tree, *, is_new: bool) -> Standing:
     if not (content := content.strip()):
         last = git.commit_at(state.start)
         return Standing(None, [], bool(last and last != base and _is_with_person(tree, last)))
-    if is_new:
-        return Standing(content, _listed(_changed(tree, base, content)), False)
     tip = branches.tip_of(git, state.branch) or base
-    files = _changed(tree, base, tip)
+    files = _changed(tree, lineage.own_base(git, state, tip), tip)
+    if is_new:
+        return Standing(content, _listed(files), False)
     if tip != base and _is_with_person(tree, tip):
         return Standing(content, [], True)
     if state.merged and git.commit_at(state.merged[0]):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagentd.git.command import Git
-from subagentd.git.landing.commit_objects import Commit, identity_variables
+from subagentd.git.commit_objects import Commit, identity_variables
 from subagentd.landing.orders import Candidate
 from subagentd.landing.unconfined import ProgramFailed, Unconfined, unconfined
 

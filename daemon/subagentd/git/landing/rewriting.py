@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from subagentd.git import lineage
+from subagentd.git import commit_objects, lineage
 from subagentd.git.command import Git
 from subagentd.git.landing import markers
 from subagentd.git.landing.own_work import OwnWork
@@ -86,8 +86,5 @@ def _shows_private_files(work: OwnWork, tree: str, final: str) -> bool:
 
 
 def _remade(git: Git, commit: str, tree: str, parents: list[str]) -> str:
-    header, _, message = git.attempt("cat-file", "commit", commit)[1].partition("\n\n")
-    lines = [f"tree {tree}", *(f"parent {parent}" for parent in parents)]
-    lines += re.findall(r"^(?:author|committer|encoding) .*", header, re.M)
-    text = os.fsencode("\n".join([*lines, "", message]))
-    return git("hash-object", "-w", "-t", "commit", "--stdin", stdin=text)
+    old = commit_objects.read(git, commit)
+    return commit_objects.write(git, old._replace(tree=tree, parents=tuple(parents)))
