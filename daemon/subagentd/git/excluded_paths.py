@@ -12,8 +12,7 @@ import stat
 from collections.abc import Collection
 from pathlib import Path
 
-from subagentd.git import private_repo, submodules
-from subagentd.git import commit_objects
+from subagentd.git import commit_objects, private_repo, submodules
 from subagentd.git.command import Git, joined, scratch_index
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.known_places import PROTECTED_NAMES

@@ -4,8 +4,8 @@ import contextlib
 from collections import defaultdict
 from typing import NamedTuple
 
-from subagentd.git.command import Git
 from subagentd.git import commit_objects
+from subagentd.git.command import Git
 from subagentd.git.landing import hook_files
 from subagentd.git.landing.proposals import Proposal
 from subagentd.git.landing.target import Target

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import AsyncIterator, Sequence
 
 from subagent_protocol.errors import ErrorKind, RpcError
-from subagentd.git.command import Git
 from subagentd.git import commit_objects
-from subagentd.git.landing import hook_files, hook_results
+from subagentd.git.command import Git
 from subagentd.git.commit_objects import Commit
+from subagentd.git.landing import hook_files, hook_results
 from subagentd.git.landing.hook_files import Hooks
 from subagentd.git.landing.hook_results import MESSAGE_FILE, STAGED_FILE
 from subagentd.git.refusal import Mendable

@@ -6,9 +6,9 @@ from collections.abc import Collection
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagentd.git import private_repo, submodules
 from subagentd.git.command import Git
+from subagentd.git.commit_objects import Commit
 from subagentd.git.excluded_paths import ExcludedPaths, cleaned_tree
 from subagentd.git.filters import encryption
-from subagentd.git.commit_objects import Commit
 from subagentd.git.tree_state import TreeLayout, TreeState, TreeStore
 
 MESSAGE_FILE = ".git/COMMIT_EDITMSG"

@@ -1,7 +1,6 @@
 """Making an agent's commits again, without what must not get into the target's history."""
 
 import os
-import re
 from typing import NamedTuple
 
 from subagentd.git import commit_objects, lineage
