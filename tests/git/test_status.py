@@ -2,7 +2,8 @@ import asyncio
 import os
 
 from subagentd.git import status
-from subagentd.git.status import SharedStatus, read_head
+from subagentd.git.head import read_head
+from subagentd.git.status import SharedStatus
 from tests.support.repo import git, write_files
 
 
