@@ -47,7 +47,9 @@ async def test_a_base_that_the_agent_left_behind_stays_for_the_diff(trees, repo)
     git(repo, "branch", "-qD", "side")
     await job.save({"a": "1"})
     prune(repo)
-    assert (await job.open_for_person()).record.diffstat.files == 2
+    record = (await job.open_for_person()).record
+    assert record.diffstat.files == 1  # a merge would not take the base's file away
+    assert git(repo, "diff", "--name-only", record.base, record.branch).count("\n") == 1
 
 
 async def test_a_commit_whose_borrowed_file_was_pruned_is_made_whole(trees, repo):
