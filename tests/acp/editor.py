@@ -70,6 +70,12 @@ class Editor:
             self._arrived.clear()
             await self._arrived.wait()
 
+    async def gets(self, kind):
+        while not self.of(kind):
+            self._arrived.clear()
+            await self._arrived.wait()
+        return self.of(kind)[0]
+
     def calls(self):
         """Each tool call with its updates applied."""
         calls = {call.tool_call_id: call.model_dump() for call in self.of("tool_call")}

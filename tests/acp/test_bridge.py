@@ -292,3 +292,13 @@ async def outlives_the_editor_and_the_daemon(first, second, daemon, rpc, model, 
     with pytest.raises(ConnectionError):
         await turn
     assert (await (await daemon.connect()).get(unused))["status"] == "running"
+
+
+async def test_saved_prompts_are_the_editors_slash_commands(open_editor, daemon, repo, model):
+    editor = await open_editor(("subagent", "acp"))
+    write_files(repo, {".pi/prompts/look.md": "---\nargument-hint: PATH\n---\nLook at $1."})
+    session = await editor.new()
+    [command] = (await editor.gets("available_commands_update")).available_commands
+    assert (command.name, command.input.root.hint) == ("look", "PATH")
+    assert await editor.prompt(session, "/look a.py") == "end_turn"
+    assert b"Look at a.py." in model.bodies[0]

@@ -11,6 +11,7 @@ from acp import schema
 from subagent_client.acp.content import prompt_text
 from subagent_client.acp.errors import NOT_FOUND, invalid, translated
 from subagent_client.acp.session import Session, id_of, new_id
+from subagent_client.acp.slash_commands import offer_commands
 from subagent_client.client import Client
 from subagent_client.printable import one_line
 from subagent_client.transport import remote_folder
@@ -35,11 +36,14 @@ class Bridge:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._sessions: dict[str, Session] = {}
+        self._offers: set[asyncio.Task[None]] = set()
 
     def on_connect(self, editor: acp.Client) -> None:
         self._editor = editor
 
     async def close(self) -> None:
+        for offer in self._offers:
+            offer.cancel()
         await asyncio.gather(*(session.close() for session in self._sessions.values()))
 
     async def initialize(self, **_: Any) -> schema.InitializeResponse:
@@ -61,6 +65,7 @@ class Bridge:
         with translated():
             types = await self._types(cwd)
         session = self._sessions[session_id] = self._create(session_id, cwd, types)
+        self._offer_commands(session_id, cwd)
         return schema.NewSessionResponse(session_id=session_id, modes=session.offer_modes(types))
 
     async def load_session(self, cwd: str, session_id: str, **_: Any) -> schema.LoadSessionResponse:
@@ -74,6 +79,7 @@ class Bridge:
                 if not known:
                     self._sessions.pop(session_id, None)
                 raise
+        self._offer_commands(session_id, cwd)
         return schema.LoadSessionResponse(modes=session.offer_modes(types))
 
     async def list_sessions(
@@ -103,6 +109,12 @@ class Bridge:
     async def cancel(self, session_id: str, **_: Any) -> None:
         if session := self._sessions.get(session_id):
             await session.cancel()
+
+    def _offer_commands(self, session_id: str, cwd: str) -> None:
+        """After the reply, from which the editor learns of the session."""
+        offer = offer_commands(self._client, self._editor, session_id, _folder(cwd))
+        self._offers.add(task := asyncio.create_task(offer))
+        task.add_done_callback(self._offers.discard)
 
     def _session(self, session_id: str) -> Session:
         if session := self._sessions.get(session_id):

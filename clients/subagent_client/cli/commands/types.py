@@ -27,6 +27,8 @@ tools: read, grep, find, ls
 # model: inherit          # or PROVIDER/MODEL, or an alias
 # thinking: medium        # off, minimal, low, medium, high, xhigh or max
 # max_turns: 30
+# max_cost_usd: 2
+# check: make test        # must pass for a run to succeed
 # prompt_mode: append     # keep the base prompt, or the parent's, above this one
 # skills: none            # or the names of skills to preload
 # memory: project         # or local, or user
