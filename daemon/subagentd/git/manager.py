@@ -7,6 +7,7 @@ import os
 import time
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
@@ -16,9 +17,8 @@ from msgspec.structs import replace
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.records import Worktree
 from subagent_protocol.worktrees import Diff
-from subagentd.git import branches, child_branches, processes, review
+from subagentd.git import branches, child_branches, leftovers, removal, review
 from subagentd.git.command import Git, GitError
-from subagentd.git.landing import moving
 from subagentd.git.planning import make_plan, throwaway_plan
 from subagentd.git.reuse_pool import ReusePool, SpareKey
 from subagentd.git.tree_plan import TreePlan
@@ -61,7 +61,6 @@ class WorktreeManager:
         self._kept: dict[str, tuple[TreePlan, Worktree]] = {}
         """Trees that no run has, and that stay for a person."""
         self._tidy_timer: asyncio.TimerHandle | None = None
-        self._token_link = self._store.folder / ".daemon"
         self._started_ns = time.time_ns()
 
     async def plan(
@@ -367,39 +366,22 @@ class WorktreeManager:
         self, plan: TreePlan, worktree: Worktree, *, force: bool
     ) -> tuple[str | None, str | None]:
         """Delete the tree and the branch. Returns the branch and the commit where it stood."""
-
-        def delete(tree: Tree) -> tuple[str | None, str | None]:
-            if not force:
-                try:
-                    if why := tree.why_kept():
-                        message = f"The worktree {plan.root} stays: {why}. To drop it, use --force."
-                        raise RpcError(ErrorKind.unmerged, valid_text(message))
-                    tree.save(LATE_MESSAGE)
-                except (GitError, OSError) as error:
-                    raise _unsaved(plan, error) from None
-            commit = review.delete_branches(tree.git, tree.store, tree.state, force)
-            tree.discard(force=force)
-            self._store.forget(tree.state)
-            return tree.state.branch if commit else None, commit
-
-        def delete_without_repository() -> None:
-            layout = self._store.layout(plan.agent_id)
-            if layout.folder.exists():
-                if not force:
-                    raise _unsaved(plan, RepositoryGone(plan, plan.git_dir, worktree.branch))
-                self._reuse_pool.delete(self._reuse_pool.set_aside(layout), force=True)
-            self._store.forget(
-                self._store.read(plan.agent_id) or TreeState(plan=plan, start=plan.base)
-            )
-
         if self._in_use(plan.agent_id):
             message = f"An agent is still working in {plan.root}. Stop it first."
             raise RpcError(ErrorKind.wrongState, message)
+        delete = partial(removal.delete, force=force)
         deleted: tuple[str | None, str | None] = None, None
         if await self._run(os.path.isdir, plan.git_dir):
             deleted = await self.with_tree(plan, worktree, "Could not remove the work", delete)
         else:
-            await self._run(delete_without_repository)
+            await self._run(
+                removal.delete_without_repository,
+                self._store,
+                self._reuse_pool,
+                plan,
+                worktree.branch,
+                force,
+            )
         self._kept.pop(plan.agent_id, None)
         return deleted
 
@@ -411,28 +393,10 @@ class WorktreeManager:
         Runs that work in another agent's tree must hold it by now.
         """
         store = self._store
-
-        def look_around() -> tuple[list[TreePlan], list[TreeState]]:
-            processes.take_over(self._token_link)
-            for layout in self._reuse_pool.leftovers():
-                self._reuse_pool.delete(layout)
-            moving.settle_all(store)
-            strays = (each for each in store.agents_with_trees() if each not in unfinished)
-            # Without its stored state we cannot tell where a tree's work belongs, so it stays.
-            return store.noted_plans(), states_of(strays)
-
-        def states_of(agent_ids: Iterator[str]) -> list[TreeState]:
-            return [state for state in map(store.read, agent_ids) if state]
-
-        def was_changed_by_hand(agent_id: str, is_held: bool) -> bool:
-            visits = Visits(store.layout(agent_id))
-            with contextlib.suppress(OSError):
-                if not is_held:
-                    visits.notice_changes()
-            return visits.was_touched()
-
         # Not in our pool, so that a daemon that never isolates starts no thread for it.
-        plans, strays = await asyncio.to_thread(look_around)
+        plans, strays = await asyncio.to_thread(
+            leftovers.take_over, store, self._reuse_pool, unfinished
+        )
         for plan in plans:
             if plan.agent_id in unfinished or await is_stored(plan.agent_id):
                 await asyncio.to_thread(store.forget_plan, plan.agent_id)
@@ -443,7 +407,9 @@ class WorktreeManager:
             if state.plan.is_throwaway:
                 with contextlib.suppress(RpcError):
                     await self.discard(state.plan)
-            elif await self._run(was_changed_by_hand, agent_id, self._in_use(agent_id)):
+            elif await self._run(
+                leftovers.was_changed_by_hand, store.layout(agent_id), self._in_use(agent_id)
+            ):
                 self._kept[agent_id] = state.plan, _last_known(state)
             else:
                 await self._save_late(state.plan, _last_known(state))
@@ -461,7 +427,7 @@ class WorktreeManager:
         await asyncio.to_thread(self._pool.shutdown)
         await self._reuse_pool.close()
         with contextlib.suppress(OSError):
-            await asyncio.to_thread(self._token_link.unlink)
+            await asyncio.to_thread(self._store.token_link.unlink)
 
     async def with_tree(
         self, plan: TreePlan, worktree: Worktree, failure: str, work: Callable[[Tree], T]
@@ -490,11 +456,6 @@ class WorktreeManager:
 
 def _last_known(state: TreeState) -> Worktree:
     return Worktree(None, state.branch, state.plan.base)
-
-
-def _unsaved(plan: TreePlan, why: object) -> RpcError:
-    message = f"The work in {plan.root} is not saved ({why}). To drop it, use --force."
-    return RpcError(ErrorKind.unmerged, valid_text(message))
 
 
 @contextlib.contextmanager

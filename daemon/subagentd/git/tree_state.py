@@ -81,6 +81,8 @@ class TreeStore:
         self.folder = folder
         self.merges = folder / ".merges"
         self.landings = folder / ".landings"
+        self.token_link = folder / ".daemon"
+        """It says which daemon's processes may be at work here."""
         self._planned = folder / ".planned"
         self.spent = folder / _SPENT
         with contextlib.suppress(OSError):  # a daemon must start on a full disk too
