@@ -10,7 +10,7 @@ _HOW = {
     "merge": "Merged into {into} as {commit}.",
     "squash": "Squashed into {into} as {commit}.",
     "alreadyMerged": "{into} already has this work.",
-    "pullRequest": "Opened a pull request into {into}: {url}",
+    "pullRequest": "Its pull request into {into}: {url}",
 }
 
 

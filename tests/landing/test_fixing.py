@@ -59,3 +59,10 @@ async def test_others_land_while_it_is_mended_and_a_stopped_fix_stays_out(rpc, r
     await rpc.event("merged")
     await rpc.call("agents.abort", id="a")
     assert kinds(await merging) == {"a": "wrongState", "b": "fastForward"}
+
+
+async def test_a_successor_waits_while_its_predecessor_is_mended(rpc, repo):
+    await author(rpc, *writes({"a.test": "red"}), DONE, *writes({"a.test": "green"}))
+    await rpc.run(steps(*writes({"b": ""})), baseFrom="a", name="b")
+    results = await merge_all(rpc, "a", "b", fix=True, check=CHECK)
+    assert kinds(results) == {"a": "fastForward", "b": "merge"} and len(rpc.seen("resumed")) == 1

@@ -197,3 +197,19 @@ async def test_a_model_cannot_ask_for_a_merge_and_a_fork_does_not_inherit_one(rp
     await rpc.call("merges.wait", id="a")
     fork = await rpc.call("agents.fork", id="a", prompt=steps(HANG))
     assert not rpc.seen("merge_queued", fork["id"]) and "landing" not in fork
+
+
+async def test_work_that_breaks_a_later_agents_check_stays_out(rpc, repo):
+    await work(rpc, "a", {"a.test": "red"}, check="true")
+    await work(rpc, "b", {"b": ""}, check=CHECK)
+    assert kinds(await merge_all(rpc, "a", "b")) == {"a": "checkFailed", "b": "fastForward"}
+    assert files_on(repo, "main") == ["README.md", "b"]
+
+
+async def test_a_push_of_merged_work_is_checked_too(rpc, repo, root):
+    git(root, "clone", "-q", "--bare", str(repo), "remote")
+    git(repo, "remote", "add", "origin", str(root / "remote"))
+    await work(rpc, "a", {"a.test": "red"})
+    await rpc.call("agents.merge", id="a")
+    assert kinds(await merge_all(rpc, "a", push=True, check=CHECK)) == {"a": "redTarget"}
+    assert files_on(root / "remote", "main") == ["README.md"]

@@ -175,7 +175,8 @@ async def test_a_projects_server_is_shared_and_ends_in_time(daemon, rpc, repo, m
     runs = [{}, {"isolation": "worktree"}]
     results = await asyncio.gather(*(results_of(rpc, *calls, type="user", **run) for run in runs))
     here, apart = ([json.loads(result["content"]) for result in each] for each in results)
-    assert here[0]["cwd"] == str(repo) and apart[0]["cwd"].endswith("/tree")
+    assert here[0]["cwd"] == apart[0]["cwd"] == str(repo)
+    assert here[0]["folder"] == repo.stat().st_ino != apart[0]["folder"]
     assert here[1] == apart[1]
     [shared] = servers_of(daemon)  # those in a workspace have ended with their runs
     assert "mcp__u__crash" not in offered(model.requests[-1])

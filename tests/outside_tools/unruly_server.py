@@ -22,7 +22,8 @@ def call(name, arguments):
         return json.dumps([os.getpid(), os.getppid(), child.pid])
     if name == "long":
         return os.environ.get("LONG", "line\n") * int(os.environ.get("TIMES", 300_000))
-    return json.dumps({"pid": os.getpid(), "cwd": os.getcwd(), "env": dict(os.environ)})
+    place = {"cwd": os.getcwd(), "folder": os.stat(".").st_ino}
+    return json.dumps({"pid": os.getpid(), **place, "env": dict(os.environ)})
 
 
 def reply_to(request):

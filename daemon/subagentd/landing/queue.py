@@ -191,7 +191,12 @@ class MergeQueue:
         for entry in entries:
             try:
                 async with self._registry.at_rest(AgentRef(id=entry.order.agent)) as state:
-                    batch.append(Candidate(entry, state, self._worktrees))
+                    candidate = Candidate(entry, state, self._worktrees)
+                if earlier := self._awaited_by(candidate, target):
+                    self._ready[target].remove(entry)
+                    self._start(self._after_verdict(earlier, entry))
+                else:
+                    batch.append(candidate)
             except RpcError as error:
                 await self.settle(entry, error)
         if not batch:
@@ -200,10 +205,19 @@ class MergeQueue:
             await self._projects.open(project, fresh=True)
         await (attempt := Round(target, self._services)).run(batch)
         for candidate, verdict in attempt.verdicts:
-            if isinstance(verdict, Mendable):
-                await self._send_back(candidate, target, verdict)
-            else:
+            if not isinstance(verdict, Mendable):
                 await self.settle(candidate.entry, verdict)
+            elif not self._awaited_by(candidate, target):
+                await self._send_back(candidate, target, verdict)
+
+    def _awaited_by(self, candidate: Candidate, target: Target) -> Entry | None:
+        """A predecessor that is being mended, or the successor would be blamed for its fault."""
+        earlier = self.entries.get(candidate.state.spec.base_from or "")
+        return None if earlier in self._ready[target] else earlier
+
+    async def _after_verdict(self, earlier: Entry, entry: Entry) -> None:
+        await asyncio.wait([earlier.verdict])
+        await self._join([entry])
 
     async def _send_back(self, candidate: Candidate, target: Target, fault: Mendable) -> None:
         entry, order, record = candidate.entry, candidate.entry.order, candidate.state.record

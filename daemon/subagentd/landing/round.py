@@ -6,8 +6,6 @@ from collections.abc import Coroutine, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from msgspec.structs import replace
-
 from subagent_protocol import events, merges
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.merges import Merged
@@ -57,6 +55,8 @@ class Round:
         self._target = target
         self._services = services
         self._checks = Verdicts(services.trials)
+        self._for_all: dict[MergeCheck, Candidate] = {}
+        """Agents' own checks that the target passes, and that work before theirs would break."""
         self._publisher = Publisher(services.trials, target)
 
     async def run(self, batch: Sequence[Candidate]) -> None:
@@ -96,8 +96,8 @@ class Round:
                     if onto == head:
                         self.verdicts.append((candidate, error))
                     continue
-                # Work that the target has already needs no check.
-                steps.append(step._replace(check=None) if step.proposal.commit == head else step)
+                is_done = step.proposal.commit == head and not candidate.options.push
+                steps.append(step._replace(check=None) if is_done else step)
                 onto = step.proposal.commit
         return steps
 
@@ -126,6 +126,17 @@ class Round:
 
     async def _longest_green(self, steps: list[_Step]) -> tuple[int, Failure | None]:
         """How many pass together, and how they fail with one more."""
+        while True:
+            green, failure = await self._bisect(steps)
+            if not (green and failure):
+                return green, failure
+            suspect, check = steps[green], failure.check
+            fails_on = partial(self._fails_on, check, suspect.candidate)
+            if not await fails_on(suspect.proposal.onto) or await fails_on(steps[0].proposal.onto):
+                return green, failure
+            self._for_all[check] = suspect.candidate
+
+    async def _bisect(self, steps: list[_Step]) -> tuple[int, Failure | None]:
         green, red = 0, len(steps)
         if not steps or not (failure := await self._failure(steps)):
             return red, None
@@ -138,19 +149,21 @@ class Round:
         return green, failure
 
     async def _failure(self, steps: list[_Step]) -> Failure | None:
-        checks = ((step.check, step.candidate) for step in steps if step.check)
+        own = {step.check: step.candidate for step in steps if step.check}
+        checks = (own | self._for_all).items()
         announce = partial(self._announce, steps[0].candidate, [s.candidate for s in steps])
         return await self._checks.first_failure(steps[-1].proposal.commit, checks, announce)
+
+    async def _fails_on(self, check: MergeCheck, like: Candidate, commit: str) -> Failure | None:
+        announce = partial(self._announce, like, [])
+        return await self._checks.first_failure(commit, [(check, like)], announce)
 
     async def _blame(self, steps: list[_Step], failure: Failure) -> None:
         """The first of them turned the check red, unless the target fails it already."""
         suspect, check, into = steps[0], failure.check, self._target.name
         onto, candidate = suspect.proposal.onto, suspect.candidate
-
-        async def fails_on(commit: str) -> Failure | None:
-            announce = partial(self._announce, candidate, [])
-            return await self._checks.first_failure(commit, [(check, candidate)], announce)
-
+        into += " on its remote" if candidate.options.pr else ""
+        fails_on = partial(self._fails_on, check, candidate)
         already = await fails_on(onto)
         # A check that the agent was to make pass says nothing about the target.
         if already and check.is_agents_own and await fails_on(candidate.plan.head):
@@ -187,8 +200,8 @@ class Round:
             merged = Merged(target.name, proposal.commit, proposal.how, all_notes, checks)
             if not checks and proposal.how != "alreadyMerged":
                 merged.notes.append(NOTHING_CHECKED)
-            if candidate.options.push:
-                merged = replace(merged, pushed=pushed, notes=merged.notes + problems)
+            merged.pushed = pushed  # a push takes the whole batch along
+            merged.notes += problems if candidate.options.push else []
             self.verdicts.append((candidate, merged))
         return True
 

@@ -154,5 +154,6 @@ def _print_many(results: list[MergeResult]) -> None:
         output.result(f"{', '.join(names)} stayed out: {reason}")
     for note, names in notes.items():
         output.note(note if len(names) == len(landed) else f"{', '.join(names)}: {note}")
-    tally = f"{len(landed)} of {describe.count(len(results), 'agent')} landed."
+    what = "got a pull request" if any(merged.url for _, merged in landed) else "landed"
+    tally = f"{len(landed)} of {describe.count(len(results), 'agent')} {what}."
     output.note(tally if results else "None of them has work to merge.")

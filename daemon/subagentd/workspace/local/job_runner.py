@@ -123,7 +123,7 @@ class JobRunner:
             if self._mark:
                 await uninterrupted(self._close())
         finally:
-            await uninterrupted(self._tree.close())
+            await self._tree.close()
 
     async def _run_once(
         self,

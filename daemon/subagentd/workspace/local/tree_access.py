@@ -54,6 +54,10 @@ class TreeAccess:
             self._is_open = True
 
     async def close(self) -> None:
+        if self._is_open or self._lock.locked():
+            await uninterrupted(self._close())
+
+    async def _close(self) -> None:
         async with self._lock:
             self._is_open, self._files.overlaid = False, None
             await self._mounts.aclose()
