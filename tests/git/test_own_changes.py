@@ -60,7 +60,23 @@ async def test_work_under_a_commit_of_the_persons_is_not_left_out(trees, repo):
     git((await job.open()).root, "merge", "review")
     await job.save({"b": "2"})
     await job.merge()
-    assert {"a", "b"} <= set(files_on(repo, "main"))
+    assert ever_on_main(repo) == {"a", "b"}
+
+
+@pytest.mark.parametrize("how", ["fastForward", "merge"])
+async def test_the_persons_commits_above_landed_work_reach_no_other_target(trees, repo, how):
+    git(repo, "branch", "release")
+    job = await trees.finish({"a": "1"})
+    if how == "merge":
+        commit(repo, {"beside": "private"})
+    await job.merge()
+    for name in ("diary", "later"):
+        commit(repo, {name: "private"})
+        git((await job.open()).root, "merge", "main")
+        await job.save({"a": name})
+    await job.merge(into="release")
+    assert git(repo, "log", "--format=", "--name-only", "release").split() == [*"aaa", "README.md"]
+    assert git(repo, "show", "release:a") == "later"
 
 
 @pytest.mark.parametrize("way", ["successors", "named", "child", "amend", "commits"])

@@ -65,3 +65,13 @@ async def test_a_conflict_with_uncommitted_changes_is_the_persons_to_mend(trees,
     write_files(repo, {"notes": "private\n"})
     job = await trees.finish({"notes": "private\nmore\n"}, uncommitted=True)
     assert "commit those first" in (await refused("conflict", put_on_top(job))).message
+
+
+async def test_a_commit_that_the_work_was_put_on_can_still_be_dropped(trees, repo):
+    write_files(repo, {"notes": "private"})
+    job = await trees.finish({"a": "1"}, uncommitted=True)
+    commit(repo, {"secret": "key"})
+    await put_on_top(job)
+    git(repo, "reset", "-q", "--hard", "HEAD~")
+    await job.merge()
+    assert files_on(repo, "main") == ["README.md", "a"]

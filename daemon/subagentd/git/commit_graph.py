@@ -1,6 +1,6 @@
 """A stretch of history, read by one git process."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from subagentd.git.command import Git, joined
 
@@ -22,11 +22,29 @@ class CommitGraph:
         parents = (parent for each in reversed(self.parents.values()) for parent in each)
         return [c for c in dict.fromkeys((*self.tips, *parents)) if c not in self.parents]
 
+    def reach(self, commits: Iterable[str]) -> set[str]:
+        """These and their ancestors, as far as they are in the stretch."""
+        waiting, found = list(commits), set()
+        while waiting:
+            if (commit := waiting.pop()) in self.parents and commit not in found:
+                found.add(commit)
+                waiting += self.parents[commit]
+        return found
+
     def cut(self, commits: Iterable[str]) -> set[str]:
         """Take out these and their ancestors, and return what went."""
-        waiting, gone = list(commits), set()
-        while waiting:
-            if (commit := waiting.pop()) in self.parents:
-                gone.add(commit)
-                waiting += self.parents.pop(commit)
+        for commit in (gone := self.reach(commits)):
+            del self.parents[commit]
         return gone
+
+    def skip(self, commits: Container[str]) -> None:
+        """Take out only these. Their children get the nearest ancestors that stay."""
+        nearest: dict[str, list[str]] = {}
+        for commit, old in list(self.parents.items()):
+            parents = list(dict.fromkeys(new for each in old for new in nearest.get(each, [each])))
+            if commit in commits:
+                nearest[commit] = [parent for parent in parents if parent in self.parents]
+                del self.parents[commit]
+            else:
+                self.parents[commit] = parents
+        self.tips = [new for tip in self.tips for new in nearest.get(tip, [tip])]

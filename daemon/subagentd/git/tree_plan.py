@@ -17,7 +17,7 @@ class Lineage(Value, frozen=True, kw_only=True, omit_defaults=True):
     borrowed: tuple[str, ...] = ()
     """Snapshots of another agent's tree, to which they are work."""
     above_work: dict[str, tuple[str, ...]] = {}
-    """The user's commits on top of some of the agent's. They count once those have landed."""
+    """The user's commits on top of some of the agent's, which still count as work."""
     private: tuple[bytes, ...] = ()
     """The paths that `snapshots` change."""
 

@@ -1,5 +1,8 @@
 """What an agent's branch has of its own that a target lacks."""
 
+from functools import cached_property
+from itertools import chain
+
 from subagentd.git import lineage, submodule_merge
 from subagentd.git.command import Git
 from subagentd.git.commit_graph import CommitGraph
@@ -19,23 +22,29 @@ class OwnWork:
         for commit in reversed(list(self.commits)):
             if commit in self.commits and self._has_landed(store, commit):
                 self.left_out |= self.graph.cut([commit])
-        for commit, work in self.lineage.above_work.items():
-            if self.commits.keys().isdisjoint(work):
-                self.left_out |= self.graph.cut([commit])
-        self._ours: str | None = None
+        self._above_work = self._leave_out_above_work()
 
-    @property
-    def ours(self) -> str:
-        """A stand-in for the target. Its further parents become the base of a merge with it."""
-        if not self._ours:
-            settled = [commit for commit in self.graph.boundary if commit in self.left_out]
-            tree, parents = f"{self.onto}^{{tree}}", [self.onto, *settled]
-            self._ours = self.git.commit(tree, parents, "Merge base") if settled else self.onto
-        return self._ours
-
-    def merged(self, commit: str | None = None) -> tuple[str, list[str] | None]:
+    def merged(
+        self, commit: str | None = None, *, agents_side_first: bool = False
+    ) -> tuple[str, list[str] | None]:
         """The target's files with the work up to that commit, and any that conflict."""
-        return submodule_merge.merged(self.git, self.state, self.ours, commit or self.tip)
+        git, ours, commit = self.git, self._ours, commit or self.tip
+        found: list[list[str]] = []
+
+        def merge(ours: str, theirs: str) -> str:
+            sides = (theirs, ours) if agents_side_first else (ours, theirs)
+            tree, conflicts = submodule_merge.merged(git, self.state, *sides)
+            found.extend([] if conflicts is None else [conflicts])
+            return tree
+
+        # First the work under each of the user's commits, which then is the base for the rest.
+        for users in self._above_work:
+            if git.is_ancestor(users, commit):
+                for work in self.lineage.above_work[users]:
+                    ours = git.commit(merge(ours, work), [ours, work], "Merge base")
+                ours = self._stand_in(ours, [users])
+        tree = merge(ours, commit)
+        return tree, list(dict.fromkeys(chain(*found))) if found else None
 
     def base(self) -> str:
         """All that the branch has from others."""
@@ -44,6 +53,26 @@ class OwnWork:
     def cancels_out(self) -> bool:
         """Merging such commits changes no file, though what they hold is nowhere else."""
         return bool(self.commits) and self.git.tree_of(self.base()) == self.git.tree_of(self.tip)
+
+    @cached_property
+    def _ours(self) -> str:
+        return self._stand_in(self.onto, [c for c in self.graph.boundary if c in self.left_out])
+
+    def _stand_in(self, commit: str, settled: list[str]) -> str:
+        """With the same files. Its further parents become the base of a merge with it."""
+        if not settled:
+            return commit
+        return self.git.commit(f"{commit}^{{tree}}", [commit, *settled], "Merge base")
+
+    def _leave_out_above_work(self) -> list[str]:
+        """Returns those of the user's commits under which work has yet to land."""
+        graph, above = self.graph, self.lineage.above_work
+        users = {c for top, work in above.items() for c in graph.reach([top]) - graph.reach(work)}
+        self.left_out |= users
+        graph.cut([top for top in above if graph.reach([top]) <= users])
+        waiting = [commit for commit in self.commits if commit in above and commit in users]
+        graph.skip(users)
+        return waiting
 
     def _has_landed(self, store: TreeStore, commit: str) -> bool:
         return any(

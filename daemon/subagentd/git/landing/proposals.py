@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.merges import How
-from subagentd.git import branches, lineage, submodule_merge
+from subagentd.git import branches, lineage
 from subagentd.git.command import Git, listed
 from subagentd.git.commit_graph import CommitGraph
 from subagentd.git.landing import ledger, markers, rewriting
@@ -97,7 +97,7 @@ def put_on_top(git: Git, store: TreeStore, state: TreeState, onto: str) -> list[
         problem = f"The agent cannot mend {branch} while it is checked out in {folder}"
         raise refusal(problem, "Switch to another branch there.")
     # The agent's side comes first, as if it had run the merge itself.
-    tree, conflicts = submodule_merge.merged(git, state, tip, work.ours)
+    tree, conflicts = work.merged(agents_side_first=True)
     if conflicts is not None:
         _refuse_if_uncommitted(work, conflicts, "the target")
         tree, conflicts = markers.for_every_conflict(git, tree, conflicts, tip, onto)
@@ -107,7 +107,7 @@ def put_on_top(git: Git, store: TreeStore, state: TreeState, onto: str) -> list[
         commit = rewriting.replay(work, tree, message, keep_conflicts=True).tip
     else:
         commit = git.commit(tree, [tip, onto], "Merge the target")
-    state.lineage = lineage.with_users(git, work.lineage, commit if work.left_out else tip, [onto])
+    state.lineage = lineage.with_users(git, work.lineage, tip, [onto])
     store.write(state)
     branches.move(git, branch, commit, tip)
     return conflicts or []

@@ -22,7 +22,7 @@ def replay(work: OwnWork, final: str, message: str, *, keep_conflicts: bool = Fa
     `message` is for a commit that takes in others.
     """
     git, onto = work.git, work.onto
-    line = [work.tip]
+    line = list(work.graph.tips[:1])
     while (parents := work.commits[line[-1]]) and (
         own := [p for p in parents if p in work.commits]
     ):
@@ -31,7 +31,7 @@ def replay(work: OwnWork, final: str, message: str, *, keep_conflicts: bool = Fa
     tip, last_tree = onto, git.tree_of(onto)
     made, folded, waiting = 0, len(work.commits) - len(line), list[str]()
     for commit in reversed(line):
-        tree, conflicts = (final, None) if commit == work.tip else work.merged(commit)
+        tree, conflicts = (final, None) if commit == line[0] else work.merged(commit)
         if conflicts is not None and keep_conflicts:
             tree, conflicts = (
                 markers.for_every_conflict(git, tree, conflicts, commit, onto)[0],
