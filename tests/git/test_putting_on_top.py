@@ -75,3 +75,17 @@ async def test_a_commit_that_the_work_was_put_on_can_still_be_dropped(trees, rep
     git(repo, "reset", "-q", "--hard", "HEAD~")
     await job.merge()
     assert files_on(repo, "main") == ["README.md", "a"]
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["mended first", "successor first"])
+async def test_work_that_was_put_on_top_lands_once_though_a_successor_has_it(trees, repo, order):
+    write_files(repo, {"notes": "private"})
+    job = await trees.finish({"a": "1", "bad": ""}, uncommitted=True)
+    successor = await trees.finish({"b": "2"}, "next", base=job.record.branch, follows=job)
+    await put_on_top(job)
+    ((await job.open()).root / "bad").unlink()
+    await job.save()
+    for each in (job, successor)[::order]:
+        await each.merge()
+    assert files_on(repo, "main") == ["README.md", "a", "b"]
+    assert len(git(repo, "log", "--format=%h", "--full-history", "--no-merges", "a").split()) == 1

@@ -130,7 +130,8 @@ def _with_given(
         elif commit in new.parents:  # another agent's work becomes its own, but not what is under
             its = of(owner)
             private = tuple(dict.fromkeys((*known.private, *its.private)))
-            known = replace(known, private=private, above_work=its.above_work | known.above_work)
+            above, originals = its.above_work | known.above_work, its.originals | known.originals
+            known = replace(known, private=private, above_work=above, originals=originals)
             known = _adding(known, its.users, its.snapshots)
     own = CommitGraph(git, new.tips, [state.start, *users])
     return with_users(git, known, state.start, (c for c in own.boundary if c in new.parents))

@@ -18,6 +18,8 @@ class Lineage(Value, frozen=True, kw_only=True, omit_defaults=True):
     """Snapshots of another agent's tree, to which they are work."""
     above_work: dict[str, tuple[str, ...]] = {}
     """The user's commits on top of some of the agent's, which still count as work."""
+    originals: dict[str, tuple[str, ...]] = {}
+    """By the last of the copies that were put on top of a target, what they replace, tip last."""
     private: tuple[bytes, ...] = ()
     """The paths that `snapshots` change."""
 

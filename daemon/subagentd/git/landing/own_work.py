@@ -13,6 +13,7 @@ from subagentd.git.tree_state import TreeState, TreeStore
 class OwnWork:
     def __init__(self, git: Git, store: TreeStore, state: TreeState, tip: str, onto: str) -> None:
         self.git, self.state, self.tip, self.onto = git, state, tip, onto
+        self._store = store
         self.lineage = lineage.of(state)
         self.graph = CommitGraph(git, [tip], [onto])
         self.commits = self.graph.parents
@@ -20,7 +21,7 @@ class OwnWork:
         self.left_out = self.graph.cut(self.lineage.foreign)
         """Commits under the work that are not in the target's history, and must not get there."""
         for commit in reversed(list(self.commits)):
-            if commit in self.commits and self._has_landed(store, commit):
+            if commit in self.commits and self._has_landed(commit):
                 self.left_out |= self.graph.cut([commit])
         self._above_work = self._leave_out_above_work()
 
@@ -45,6 +46,15 @@ class OwnWork:
                 ours = self._stand_in(ours, [users])
         tree = merge(ours, commit)
         return tree, list(dict.fromkeys(chain(*found))) if found else None
+
+    def takes(self) -> tuple[str, ...]:
+        """What lands with it: its commits, and those they replace, which a successor may have."""
+        replaced = (
+            originals
+            for copy, originals in self.lineage.originals.items()
+            if copy not in self.left_out and not self._has_landed(copy)
+        )
+        return tuple(dict.fromkeys(chain(*replaced, self.commits)))
 
     def base(self) -> str:
         """All that the branch has from others."""
@@ -74,10 +84,17 @@ class OwnWork:
         graph.skip(users)
         return waiting
 
-    def _has_landed(self, store: TreeStore, commit: str) -> bool:
+    def _has_landed(self, commit: str) -> bool:
+        """As itself, or as the commit of which it is a copy."""
+        forms = [commit, *self.lineage.originals.get(commit, ())[-1:]]
+        if len(forms) > 1 and any(self._holds(self.onto, form) for form in forms):
+            return True
         return any(
             self.commits.keys().isdisjoint(landing.without)
-            and self.git.commit_at(landing.commit)
-            and self.git.is_ancestor(landing.commit, self.onto)
-            for landing in ledger.landings_of(store, self.state, commit)
+            and self._holds(self.onto, landing.commit)
+            for form in forms
+            for landing in ledger.landings_of(self._store, self.state, form)
         )
+
+    def _holds(self, tip: str, commit: str) -> bool:
+        return bool(self.git.commit_at(commit)) and self.git.is_ancestor(commit, tip)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.merges import How
 from subagentd.git import branches, lineage
@@ -39,7 +41,7 @@ class Proposal(NamedTuple):
     """The agent's commit that it takes in."""
     notes: tuple[str, ...] = ()
     takes: tuple[str, ...] = ()
-    """All the agent's commits that it takes in, as they are on its branch."""
+    """All the agent's commits that it takes in, as they are or were on its branch."""
 
 
 def propose(git: Git, store: TreeStore, state: TreeState, onto: str, wish: Wish) -> Proposal:
@@ -70,7 +72,7 @@ def propose(git: Git, store: TreeStore, state: TreeState, onto: str, wish: Wish)
         notes = (_FOLDED.format(branch=state.branch),) if clean.folded else ()
         commit = clean.tip if is_ahead else git.commit(tree, [onto, clean.tip], wish.message)
         proposal = Proposal(onto, commit, "fastForward" if is_ahead else "merge", work.tip, notes)
-    return proposal._replace(takes=tuple(work.commits))
+    return proposal._replace(takes=work.takes())
 
 
 def note_proposal(git: Git, store: TreeStore, state: TreeState, proposal: Proposal) -> None:
@@ -80,9 +82,10 @@ def note_proposal(git: Git, store: TreeStore, state: TreeState, proposal: Propos
     """
     state.merged = proposal.tip, proposal.commit
     store.write(state)
-    if proposal.takes and proposal.commit != proposal.tip:
-        remade = CommitGraph(git, [proposal.tip], [proposal.commit]).parents
-        landing = ledger.Landing(proposal.commit, lineage.of(state).borrowed)
+    known = lineage.of(state)
+    if proposal.takes and (proposal.commit != proposal.tip or known.originals):
+        remade = CommitGraph(git, proposal.takes, [proposal.commit]).parents
+        landing = ledger.Landing(proposal.commit, known.borrowed)
         ledger.note(store, state, remade.keys() & proposal.takes, landing)
 
 
@@ -101,13 +104,16 @@ def put_on_top(git: Git, store: TreeStore, state: TreeState, onto: str) -> list[
     if conflicts is not None:
         _refuse_if_uncommitted(work, conflicts, "the target")
         tree, conflicts = markers.for_every_conflict(git, tree, conflicts, tip, onto)
+    known = lineage.with_users(git, work.lineage, tip, [onto])
     if work.left_out:
         # After a merge, their absence from the files would pass for the agent's change.
         message = git("log", "-1", "--no-show-signature", "--format=%B", tip)
         commit = rewriting.replay(work, tree, message, keep_conflicts=True).tip
+        if commit != onto:
+            known = replace(known, originals=known.originals | {commit: tuple(work.commits)})
     else:
         commit = git.commit(tree, [tip, onto], "Merge the target")
-    state.lineage = lineage.with_users(git, work.lineage, tip, [onto])
+    state.lineage = known
     store.write(state)
     branches.move(git, branch, commit, tip)
     return conflicts or []
