@@ -8,9 +8,9 @@ from tests.git.support import branches, commit, files_on, refused
 from tests.support.repo import git, write_files
 
 
-async def put_on_top(job):
+async def put_on_top(job, target="main"):
     def put(tree):
-        onto = git(job.trees.repo, "rev-parse", "main")
+        onto = git(job.trees.repo, "rev-parse", target)
         return proposals.put_on_top(tree.checkout(), tree.store, tree.state, onto)
 
     return await job.trees.manager.with_tree(job.plan, job.record, "", put)
@@ -89,3 +89,21 @@ async def test_work_that_was_put_on_top_lands_once_though_a_successor_has_it(tre
         await each.merge()
     assert files_on(repo, "main") == ["README.md", "a", "b"]
     assert len(git(repo, "log", "--format=%h", "--full-history", "--no-merges", "a").split()) == 1
+
+
+async def test_an_uncommitted_file_that_the_agent_moved_is_not_handed_to_it(trees, repo):
+    write_files(repo, {"notes": "private\n"})
+    job = await trees.start(uncommitted=True)
+    (job.root / "notes").rename(job.root / "moved")
+    await job.save()
+    assert "commit those first" in (await refused("conflict", put_on_top(job))).message
+
+
+async def test_only_lines_that_the_target_has_in_some_form_are_handed_over(trees, repo):
+    git(repo, "branch", "upstream")
+    unpushed = commit(repo, {"README.md": "unpushed\n"})
+    job = await trees.finish({"README.md": "unpushed\nagent\n"})
+    assert unpushed[:12] in (await refused("conflict", put_on_top(job, "upstream"))).message
+    write_files(repo, {"README.md": "amended\n"})
+    git(repo, "commit", "-qam", "Better", "--amend")
+    assert await put_on_top(job) == ["README.md"]

@@ -15,6 +15,7 @@ from subagentd.git.commit_graph import CommitGraph
 from subagentd.git.tree_plan import Lineage, TreePlan
 from subagentd.git.tree_state import TreeState, TreeStore
 
+PERSONS_BRANCHES = ("--exclude=subagent/*", "--exclude=subagent-*", "--branches")
 _CARRIED_MESSAGE = "Uncommitted changes that an agent took into its commits"
 _TIE_MESSAGE = "Mark the uncommitted changes as not the agent's"
 

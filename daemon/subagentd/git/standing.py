@@ -11,8 +11,6 @@ from subagentd.git.tree_plan import TreePlan
 from subagentd.git.trees import Tree
 from subagentd.util.unicode import valid_text
 
-_PERSONS_BRANCHES = ("--exclude=subagent/*", "--exclude=subagent-*", "--branches")
-
 
 class Standing(NamedTuple):
     content: str | None
@@ -62,7 +60,7 @@ def examine(tree: Tree, *, is_new: bool) -> Standing:
 
 
 def _is_with_person(tree: Tree, commit: str) -> bool:
-    return not tree.git("rev-list", "-1", commit, "--not", *_PERSONS_BRANCHES)
+    return not tree.git("rev-list", "-1", commit, "--not", *lineage.PERSONS_BRANCHES)
 
 
 def _has_landed(tree: Tree, tip: str) -> bool:

@@ -18,12 +18,19 @@ class OwnWork:
         self.graph = CommitGraph(git, [tip], [onto])
         self.commits = self.graph.parents
         """With their parents, oldest first."""
+        self.users = self.graph.reach(self.lineage.users)
+        """The user's commits among those that are left out."""
         self.left_out = self.graph.cut(self.lineage.foreign)
         """Commits under the work that are not in the target's history, and must not get there."""
         for commit in reversed(list(self.commits)):
             if commit in self.commits and self._has_landed(commit):
                 self.left_out |= self.graph.cut([commit])
         self._above_work = self._leave_out_above_work()
+
+    @property
+    def snapshots(self) -> set[str]:
+        """Of uncommitted changes that lie under the work."""
+        return self.left_out.intersection((*self.lineage.snapshots, *self.lineage.borrowed))
 
     def merged(
         self, commit: str | None = None, *, agents_side_first: bool = False
@@ -78,6 +85,7 @@ class OwnWork:
         """Returns those of the user's commits under which work has yet to land."""
         graph, above = self.graph, self.lineage.above_work
         users = {c for top, work in above.items() for c in graph.reach([top]) - graph.reach(work)}
+        self.users |= users
         self.left_out |= users
         graph.cut([top for top in above if graph.reach([top]) <= users])
         waiting = [commit for commit in self.commits if commit in above and commit in users]

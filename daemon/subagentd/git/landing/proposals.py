@@ -9,7 +9,7 @@ from subagent_protocol.merges import How
 from subagentd.git import branches, lineage
 from subagentd.git.command import Git, listed
 from subagentd.git.commit_graph import CommitGraph
-from subagentd.git.landing import ledger, markers, rewriting
+from subagentd.git.landing import foreign_conflicts, ledger, markers, rewriting
 from subagentd.git.landing.own_work import OwnWork
 from subagentd.git.refusal import Mendable, refusal
 from subagentd.git.tree_state import TreeState, TreeStore
@@ -52,7 +52,7 @@ def propose(git: Git, store: TreeStore, state: TreeState, onto: str, wish: Wish)
     is_ahead = not work.left_out and onto in work.graph.boundary
     tree, conflicts = (git.tree_of(work.tip), None) if is_ahead else work.merged()
     if conflicts is not None:
-        _refuse_if_uncommitted(work, conflicts, wish.into)
+        foreign_conflicts.refuse(work, conflicts, wish.into)
         # A merge by hand would bring what is left out here.
         advice = (
             "" if work.left_out else f" To resolve that by hand, run `git merge {state.branch}`."
@@ -102,7 +102,7 @@ def put_on_top(git: Git, store: TreeStore, state: TreeState, onto: str) -> list[
     # The agent's side comes first, as if it had run the merge itself.
     tree, conflicts = work.merged(agents_side_first=True)
     if conflicts is not None:
-        _refuse_if_uncommitted(work, conflicts, "the target")
+        foreign_conflicts.refuse(work, conflicts, "the target")
         tree, conflicts = markers.for_every_conflict(git, tree, conflicts, tip, onto)
     known = lineage.with_users(git, work.lineage, tip, [onto])
     if work.left_out:
@@ -138,7 +138,7 @@ def _on_top(work: OwnWork, tree: str, wish: Wish) -> Proposal:
             raise RpcError(ErrorKind.wrongState, message)
         return Proposal(onto, onto, "alreadyMerged", work.tip)
     notes: tuple[str, ...] = ()
-    began_uncommitted = not work.left_out.isdisjoint(_snapshots(work))
+    began_uncommitted = bool(work.snapshots)
     if not wish.squash and (len(work.commits) > 1 or not began_uncommitted):
         line = rewriting.replay(work, tree, wish.message)
         notes = (_FOLDED.format(branch=branch),) if line.folded else ()
@@ -146,28 +146,3 @@ def _on_top(work: OwnWork, tree: str, wish: Wish) -> Proposal:
             notes = (_REBASED.format(into=wish.into), *notes)
             return Proposal(onto, line.tip, "fastForward", work.tip, notes)
     return Proposal(onto, git.commit(tree, [onto], wish.message), "squash", work.tip, notes)
-
-
-def _snapshots(work: OwnWork) -> tuple[str, ...]:
-    return (*work.lineage.snapshots, *work.lineage.borrowed)
-
-
-def _refuse_if_uncommitted(work: OwnWork, conflicts: list[str], into: str) -> None:
-    """The agent could settle such a conflict only by making those changes its own."""
-    git, paths = work.git, set[str]()
-    if not (snapshots := work.left_out.intersection(_snapshots(work))):
-        return
-    for snapshot in snapshots:
-        paths.update(lineage.changed_paths(git, f"{snapshot}^", snapshot))
-    for path in sorted(paths.intersection(conflicts)):
-        if not any(_was_committed(work, snapshot, path) for snapshot in snapshots):
-            problem = f"{work.state.branch} conflicts with {into} in {listed(conflicts)}"
-            advice = "The agent started from uncommitted changes: commit those first."
-            raise refusal(problem, advice, conflicts)
-
-
-def _was_committed(work: OwnWork, snapshot: str, path: str) -> bool:
-    """Whether the target has changed the file since, and the checkout has no more to commit."""
-    only = ("--", f":(top,literal){path}")
-    has_changed = work.git("rev-list", "-1", work.onto, f"^{snapshot}", *only)
-    return bool(has_changed) and not work.git("status", "--porcelain", *only)
