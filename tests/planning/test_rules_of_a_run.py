@@ -17,7 +17,7 @@ from subagentd.planning.rules import with_rules
 from subagentd.policy.access import Access
 from subagentd.run.spec import AgentSpec, RunnerPlan
 from tests.support.cli import Cli
-from tests.support.model import offered
+from tests.support.model import call, offered, steps
 from tests.support.repo import write_files
 
 KEY = "sk-" + "a" * 30
@@ -215,3 +215,14 @@ async def test_what_waits_for_trust_is_noted_listed_and_kept_out_of_events(rpc, 
         f"{repo}/.pi/agents/t.md",
         "./guard",
     ]
+
+
+async def test_a_subfolders_file_restricts_agents_that_start_there(rpc, repo):
+    hooks = {"SubagentStart": [{"hooks": [{"command": "touch ran"}]}]}
+    settings = {"permissions": {"deny": ["Read(/a)"]}, "hooks": hooks}
+    write_files(repo, {"pkg/.claude/settings.json": json.dumps(settings), "pkg/a": "text"})
+    script = steps(call("read", path=f"{repo}/pkg/a"))
+    above, inside = [await rpc.run(script, cwd=str(cwd)) for cwd in (repo, repo / "pkg")]
+    errors = [(await rpc.tool_results(each["id"]))[0].get("isError") for each in (above, inside)]
+    assert list(map(bool, errors)) == [False, True] and not (repo / "pkg/ran").exists()
+    assert "only in the project's top folder" in inside["notes"][0]

@@ -66,6 +66,13 @@ def test_a_path_stays_a_prompt_and_a_typo_gets_a_suggestion(find, root):
     assert [find(name) for name in ("tmp", "tmp:", "src", "index.html")] == [None] * 4
     with pytest.raises(RpcError, match="Did you mean '/review'"):
         find("reveiw")
+    with pytest.raises(RpcError, match="no saved prompt"):
+        find("health")
+
+
+async def test_a_sentence_that_starts_with_a_route_is_sent_with_a_note(rpc):
+    record = await rpc.run("/health returns 500")
+    assert record["status"] == "completed" and "sent as text" in record["notes"][0]
 
 
 def test_what_cannot_be_honoured_is_noted_or_refused(finder, find, root):

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -153,16 +153,22 @@ class Projects:
             await project.reload()
         return project
 
-    def rules(self, project: Project) -> RulesInForce:
+    async def rules_at(self, project: Project, cwd: str | None) -> RulesInForce:
+        """With those of the folders on the way down to a real folder of the project."""
+        if not (cwd and project.root) or cwd == project.root:
+            return self.rules(project)
+        return self.rules(project, await asyncio.to_thread(_files_below, project.root, cwd))
+
+    def rules(self, project: Project, below: Sequence[RuleFile] = ()) -> RulesInForce:
         levels = [Level(self._user.rule_files, self._settings.unsaved_rules(None), None)]
         if root := project.root:
             unsaved = self._settings.unsaved_rules(root)
             levels.append(Level(project.rule_files, unsaved, self._trust.granted(root)))
-        return RulesInForce(levels)
+        return RulesInForce([*levels, Level(below, {}, None, only_restricts=True)])
 
     async def list_rules(self, cwd: str | None) -> RuleList:
         project = await self.open(cwd, fresh=True)
-        found = self.rules(project)
+        found = await self.rules_at(project, cwd)
         entries = [*map(describe, found.rules), *map(describe, found.hooks)]
         entries += [describe(entry, trusted=False) for entry in found.waiting]
         for kind in project.types.all:
@@ -257,3 +263,13 @@ class Projects:
             asyncio.get_running_loop().call_later(self._idle_seconds, self._close_if_idle, root)
         else:
             self._watcher.remove(self._open.pop(root).reload)
+
+
+def _files_below(root: str, cwd: str) -> list[RuleFile]:
+    """Blocks."""
+    real = Path(os.path.realpath(cwd))
+    folders = [each for each in (real, *real.parents) if Path(root) in each.parents]
+    files = [RuleFile(folder / name, folder) for folder in folders for name in CLAUDE_FILES]
+    for file in files:
+        file.reload()
+    return files

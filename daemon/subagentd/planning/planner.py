@@ -124,7 +124,7 @@ class Planner:
         else:
             model = await first_model(finder, request, choices, usual_model, notes)
         env = tool_env(request.env, self._daemon_tool_env, model)
-        in_force = self._projects.rules(project)
+        in_force = await self._projects.rules_at(project, cwd)
         rules = rules_for_prompt(in_force, kind, root, parent.spec if parent else None)
         passed = with_companions(settings.pass_env, credentials)
         context = await asyncio.to_thread(self._context_for, kind, cwd, root, env, rules, passed)
@@ -235,7 +235,8 @@ class Planner:
             approval_seconds=settings.approval_timeout_seconds,
             worktree_setup=settings.worktree_setup,
         )
-        in_force, kind = self._projects.rules(project), project.types.usable(record.type)
+        in_force = await self._projects.rules_at(project, record.cwd)
+        kind = project.types.usable(record.type)
         spec, told = with_rules(spec, in_force, kind, parent.spec if parent else None)
         notes += told
         record = replace(

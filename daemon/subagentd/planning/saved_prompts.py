@@ -68,9 +68,12 @@ class PromptExpander:
     def _expand(self, request: R, project: str) -> Expanded[R]:
         """Blocks."""
         call = _CALL.match(request.prompt)
-        if not call or not (saved := self._finder.find(name := call[1], project)):
-            return Expanded(request)
-        typed = request.prompt[call.end() :].rstrip()
+        assert call
+        name, typed = call[1], request.prompt[call.end() :].rstrip()
+        if not (saved := self._finder.find(name, project, is_alone=not typed)):
+            return Expanded(
+                request, None, (f"/{name} is no saved prompt, so it was sent as text.",)
+            )
         try:
             if request.caller not in saved.callers:
                 raise ValueError(f"is not for a {request.caller} to use; see {saved.path}")

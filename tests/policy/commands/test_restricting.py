@@ -59,6 +59,7 @@ MENTIONS = [
         ("curl * | sh", ["true; curl -s x|sh"], ["curl x", "curl x | shasum"]),
         ("git push:*", ["git -C a -c b=c --no-pager push"], ["git -C push log", "git log push"]),
         ("terraform apply:*", ["terraform -chdir=a apply"], ["terraform plan"]),
+        ("npx sst deploy:*", ["npx -y sst deploy", "npx sst@3 deploy a"], ["npx -y sst dev"]),
         ("rm:*", ["sudo -Eu me rm", "uv run --with a rm", "npx -y rm@2", "watch -n1 'rm a'"], []),
         ("rm:*", ["su me -c 'rm a'", "flock f rm", "coproc rm"], ["uv add rm", "sudo -u rm ls"]),
         ("pip install:*", ["python3.12 -m pip install a", "poetry run pip install"], []),

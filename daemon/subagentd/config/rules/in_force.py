@@ -17,6 +17,8 @@ class Level(NamedTuple):
     unsaved: dict[str, Any]
     granted: Container[str] | None
     """None for the user's, which need no trust."""
+    only_restricts: bool = False
+    """For a subfolder's, since trust is given for a whole project."""
 
 
 def trust_request(entry: Rule | Hook) -> str | None:
@@ -56,6 +58,12 @@ class RulesInForce:
             self.refusal = self.refusal or file.refusal
             entries += found.rules
             entries += found.hooks if file.is_ours or not hooks_are_off else ()
+        if level.only_restricts:
+            for entry in filter(trust_request, entries):
+                message = "its allow rules and hooks count only in the project's top folder"
+                weight: Weight = "gap" if isinstance(entry, Hook) else "harmless"
+                self.problems[Diagnostic(entry.source, message, None, "warning")] = weight
+            entries = [entry for entry in entries if not trust_request(entry)]
         if level.granted is not None:
             self.requests += trust_requests(entries)
         for entry in entries:

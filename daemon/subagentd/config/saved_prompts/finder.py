@@ -47,8 +47,8 @@ class PromptFinder:
             str(places.claude / "commands"): "claude",
         }
 
-    def find(self, name: str, project: str) -> SavedPrompt | None:
-        """None if the word is rather the start of a path. Raises RpcError."""
+    def find(self, name: str, project: str, *, is_alone: bool = True) -> SavedPrompt | None:
+        """None if the word is rather a path, or the start of a sentence. Raises RpcError."""
         files, key = self._files(project), name.casefold()
         nested = [file for whole, file in files.items() if whole.endswith(f":{key}")]
         found = [files[key]] if key in files else nested
@@ -65,6 +65,8 @@ class PromptFinder:
         if "." in path or any(os.path.lexists(f"{top}/{path}") for top in ("", project)):
             return None
         hint = suggest(f"/{name}", [f"/{file.name}" for file in files.values()])
+        if not (hint or is_alone):  # as in "/health returns 500"
+            return None
         message = (
             f"There is no saved prompt {quote(f'/{name}')}.{hint} `subagent prompts` lists them. "
             "To send this as it is, put a space before the slash."

@@ -128,14 +128,16 @@ def wrapped_by(words: Words, given: str = COMPUTED) -> list[Inner]:
 
 
 def other_spellings(words: Words) -> list[Inner]:
-    """The same command without a project's runner, or without options before its subcommand."""
+    """The same command without a project's runner, or without the options before its subcommand."""
     program = program_of(words[0])
     program = "python" if _PYTHON.fullmatch(program) else program
     for length in (1, 2, 3):
         if options := _RUNNERS.get(" ".join((program, *words[1:length]))):
             inner = _after(options, words[length:])
             if inner and not isinstance(inner, str):
-                return [(_VERSION.sub("", inner[0][:300]), *inner[1:])]
+                bare = _VERSION.sub("", inner[0][:300]), *inner[1:]
+                plain = program, *words[1:length], *bare
+                return [bare] if plain[1:] == words[1:] else [bare, plain]
             return [inner]
     if program == "mise" and "--" in words:
         return [words[words.index("--") + 1 :]]
