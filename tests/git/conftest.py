@@ -53,8 +53,7 @@ class Job:
             proposal = proposals.propose(git, tree.store, state, head, wish)
             moving.require_room(target, state, head, proposal.commit)
             proposals.note_proposal(tree.git, tree.store, state, proposal)
-            is_new = proposal.commit != head
-            notes = is_new and moving.move(tree.store, target, [state], head, proposal.commit)
+            notes = proposals.land(tree.store, target, [state], [proposal])
             return Merged(
                 target.name, proposal.commit, proposal.how, [*proposal.notes, *(notes or [])]
             )

@@ -117,6 +117,24 @@ async def test_a_squashed_predecessor_does_not_land_twice(trees, repo, since):
     assert git(repo, "log", "--format=", "--name-only", f"{before}..") == "b"
 
 
+@pytest.mark.parametrize("since", ["amended", "dropped"])
+async def test_landed_work_that_the_person_rewrote_stays_out_of_later_work(trees, repo, since):
+    first = await trees.finish({"a": "1", "junk": ""})
+    second = await follow(trees, first, {"b": "2"})
+    await first.merge(squash=since == "dropped")
+    if since == "amended":
+        await first.remove()
+        git(repo, "rm", "-q", "junk")
+        git(repo, "commit", "-q", "--amend", "--no-edit")
+    else:
+        git(repo, "reset", "-q", "--hard", "HEAD~")
+    assert "left out: it landed before" in str((await second.merge()).notes)
+    assert ever_on_main(repo) == ({"a", "b"} if since == "amended" else {"b"})
+    if since == "dropped":
+        assert "back in full" in str((await first.merge()).notes)
+        assert ever_on_main(repo) == {"a", "b", "junk"}
+
+
 async def test_a_predecessor_has_landed_with_its_squashed_successor(trees, repo):
     first = await trees.finish({"a": "1"})
     await (await follow(trees, first, {"a": "2"})).merge(squash=True)

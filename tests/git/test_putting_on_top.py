@@ -107,3 +107,13 @@ async def test_only_lines_that_the_target_has_in_some_form_are_handed_over(trees
     write_files(repo, {"README.md": "amended\n"})
     git(repo, "commit", "-qam", "Better", "--amend")
     assert await put_on_top(job) == ["README.md"]
+
+
+async def test_dropped_work_that_is_merged_again_lands_with_its_fix(trees, repo):
+    job = await trees.finish({"a": "1"})
+    await job.merge()
+    git(repo, "reset", "-q", "--hard", "HEAD~")
+    await put_on_top(job)
+    await (await job.open()).save({"fix": "1"})
+    await job.merge()
+    assert files_on(repo, "main") == ["README.md", "a", "fix"]

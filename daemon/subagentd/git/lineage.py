@@ -38,8 +38,13 @@ def of_named_base(git: Git, store: TreeStore, git_dir: str, commit: str, name: s
 
 def inherited(git: Git, source: TreeState, commit: str) -> Lineage:
     """For a tree that starts from one of another agent's commits."""
-    known = of(source)
+    known = with_work_of(of(source), source, commit)
     return _with_boundary(known, CommitGraph(git, [commit], known.foreign))
+
+
+def with_work_of(known: Lineage, source: TreeState, commit: str) -> Lineage:
+    name = source.branch or source.plan.label
+    return replace(known, predecessors={commit: name} | known.predecessors)
 
 
 def with_snapshot(git: Git, known: Lineage, head: str, snapshot: str) -> Lineage:
@@ -133,7 +138,7 @@ def _with_given(
             private = tuple(dict.fromkeys((*known.private, *its.private)))
             above, originals = its.above_work | known.above_work, its.originals | known.originals
             known = replace(known, private=private, above_work=above, originals=originals)
-            known = _adding(known, its.users, its.snapshots)
+            known = _adding(with_work_of(known, owner, commit), its.users, its.snapshots)
     own = CommitGraph(git, new.tips, [state.start, *users])
     return with_users(git, known, state.start, (c for c in own.boundary if c in new.parents))
 

@@ -73,6 +73,7 @@ def make_plan(
         known = lineage.inherited(git, earlier, head)
     elif outer and (is_at_head or (base or "").startswith(("HEAD~", "HEAD^"))):
         known, tied = lineage.trace(git, store, outer, head)
+        known = lineage.with_work_of(known, outer, head)
         if not include_uncommitted:
             head = commit = tied
     elif base:

@@ -93,8 +93,7 @@ def delete_branches(git: Git, store: TreeStore, state: TreeState, force: bool) -
     git("update-ref", "--no-deref", "--stdin", stdin="".join(orders).encode())
     submodule_branches.delete(git, state)
     if tips and store.landings.exists():
-        commits = git("rev-list", *tips.values(), "--not", "--all").split()
-        ledger.forget(store, state, commits)
+        ledger.forget(git, store, state, tips.values())
     return tips.get(state.branch or "")
 
 

@@ -20,6 +20,8 @@ class Lineage(Value, frozen=True, kw_only=True, omit_defaults=True):
     """The user's commits on top of some of the agent's, which still count as work."""
     originals: dict[str, tuple[str, ...]] = {}
     """By the last of the copies that were put on top of a target, what they replace, tip last."""
+    predecessors: dict[str, str] = {}
+    """Other agents' commits that it took as work, each with that agent's branch."""
     private: tuple[bytes, ...] = ()
     """The paths that `snapshots` change."""
 

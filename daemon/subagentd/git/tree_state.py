@@ -48,6 +48,8 @@ class TreeState(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The file system's time when the setup had ended, in nanoseconds."""
     merged: tuple[str, str] | None = None
     """The agent's commit that was last merged, and the user's commit that took it in."""
+    wanted_again: list[str] = []
+    """Landings that the user took back and has asked for again, though a fix now lies on them."""
     proposed: list[str] = []
     """The commits that we may have left on the branch of its pull request."""
     submodules: dict[bytes, "TreeState"] = {}
@@ -105,6 +107,9 @@ class TreeStore:
             return msgspec.msgpack.decode(self._file(agent_id).read_bytes(), type=TreeState)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
+
+    def states(self) -> list[TreeState]:
+        return [state for file in self._file("").glob("[!.]*") if (state := self.read(file.name))]
 
     def write(self, state: TreeState) -> None:
         write_atomically(self._file(state.plan.agent_id), msgspec.msgpack.encode(state))

@@ -191,7 +191,7 @@ class Round:
             opened.notes += last.notes if checks else [*last.notes, NOTHING_CHECKED]
             self.verdicts.append((last.candidate, opened))
             return True
-        if (notes := await self._move(steps, head)) is None:
+        if (notes := await self._move(steps)) is None:
             await self._refuse_first_without_room(steps)
             return False
         pushed, problems = await self._push(steps, head)
@@ -205,10 +205,8 @@ class Round:
             self.verdicts.append((candidate, merged))
         return True
 
-    async def _move(self, steps: list[_Step], head: str) -> list[str] | None:
-        commit, candidates = steps[-1].proposal.commit, [step.candidate for step in steps]
-        if commit == head:
-            return []
+    async def _move(self, steps: list[_Step]) -> list[str] | None:
+        batch, candidates = [step.proposal for step in steps], [step.candidate for step in steps]
         async with contextlib.AsyncExitStack() as locks:
             # No one may resume or remove them now. In one order, for two queues may meet here.
             for agent in sorted(candidate.state.record.id for candidate in candidates):
@@ -217,7 +215,7 @@ class Round:
             if any(candidate.entry.verdict.done() for candidate in candidates):
                 return None
             return await candidates[-1].with_tree(
-                lambda tree: moving.move(tree.store, self._target, states, head, commit)
+                lambda tree: proposals.land(tree.store, self._target, states, batch)
             )
 
     async def _refuse_first_without_room(self, steps: list[_Step]) -> None:

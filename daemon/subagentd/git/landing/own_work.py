@@ -22,9 +22,12 @@ class OwnWork:
         """The user's commits among those that are left out."""
         self.left_out = self.graph.cut(self.lineage.foreign)
         """Commits under the work that are not in the target's history, and must not get there."""
-        for commit in reversed(list(self.commits)):
-            if commit in self.commits and self._has_landed(commit):
-                self.left_out |= self.graph.cut([commit])
+        self.withdrawn: list[str] = []
+        """Work that landed and that the user has since rewritten or dropped. It is left out."""
+        self.again: set[str] = set()
+        """The landings of such work that is not, since it is all that there is to merge."""
+        self._held: dict[tuple[str, str], bool] = {}
+        self._leave_out_landed()
         self._above_work = self._leave_out_above_work()
 
     @property
@@ -59,7 +62,7 @@ class OwnWork:
         replaced = (
             originals
             for copy, originals in self.lineage.originals.items()
-            if copy not in self.left_out and not self._has_landed(copy)
+            if copy not in self.left_out and not self._is_in(copy, self.onto)
         )
         return tuple(dict.fromkeys(chain(*replaced, self.commits)))
 
@@ -92,17 +95,58 @@ class OwnWork:
         graph.skip(users)
         return waiting
 
-    def _has_landed(self, commit: str) -> bool:
-        """As itself, or as the commit of which it is a copy."""
-        forms = [commit, *self.lineage.originals.get(commit, ())[-1:]]
-        if len(forms) > 1 and any(self._holds(self.onto, form) for form in forms):
-            return True
-        return any(
-            self.commits.keys().isdisjoint(landing.without)
-            and self._holds(self.onto, landing.commit)
-            for form in forms
+    def _leave_out_landed(self) -> None:
+        asked_for: set[str | None] = set()
+        for commit in reversed(list(self.commits)):
+            if commit not in self.commits:
+                continue
+            if self._has_landed(commit, self.onto):
+                self.left_out |= self.graph.cut([commit])
+            elif landings := self._withdrawn_landings(commit):
+                agents, commits = {x.agent for x in landings}, {x.commit for x in landings}
+                if commit == self.tip:
+                    asked_for = agents | {self.state.plan.agent_id}
+                if agents & asked_for or commits.issubset(self.state.wanted_again):
+                    self.again |= commits
+                else:
+                    self.withdrawn.append(commit)
+                    self.left_out |= self.graph.cut([commit])
+
+    def _withdrawn_landings(self, commit: str) -> list[ledger.Landing]:
+        """Those whose target no longer has it."""
+        return [
+            landing
+            for landing in self._landings(commit)
+            if landing.ref
+            and self._still_exists(landing.ref)
+            and not self._is_in(commit, landing.ref)
+        ]
+
+    def _still_exists(self, ref: str) -> bool:
+        if ref == "HEAD":
+            return not self.git("branch", "--show-current")
+        return self._holds(ref, ref)
+
+    def _is_in(self, commit: str, target: str) -> bool:
+        return self._has_landed(commit, target) or self._holds(target, commit)
+
+    def _has_landed(self, commit: str, target: str) -> bool:
+        """As another commit, or as the one of which it is a copy."""
+        forms = [*self._original(commit), *(each.commit for each in self._landings(commit))]
+        return any(self._holds(target, form) for form in forms)
+
+    def _original(self, commit: str) -> tuple[str, ...]:
+        return self.lineage.originals.get(commit, ())[-1:]
+
+    def _landings(self, commit: str) -> list[ledger.Landing]:
+        return [
+            landing
+            for form in (commit, *self._original(commit))
             for landing in ledger.landings_of(self._store, self.state, form)
-        )
+            if self.commits.keys().isdisjoint(landing.without)
+        ]
 
     def _holds(self, tip: str, commit: str) -> bool:
-        return bool(self.git.commit_at(commit)) and self.git.is_ancestor(commit, tip)
+        if (key := (tip, commit)) not in self._held:
+            self._held[key] = bool(self.git.commit_at(commit)) and self.git.is_ancestor(commit, tip)
+        return self._held[key]

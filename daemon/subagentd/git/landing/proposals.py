@@ -1,5 +1,7 @@
 """The commit that would take an agent's own changes into a target. The target does not change."""
 
+import logging
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,8 +11,9 @@ from subagent_protocol.merges import How
 from subagentd.git import branches, lineage
 from subagentd.git.command import Git, listed
 from subagentd.git.commit_graph import CommitGraph
-from subagentd.git.landing import foreign_conflicts, ledger, markers, rewriting
+from subagentd.git.landing import foreign_conflicts, ledger, markers, moving, rewriting
 from subagentd.git.landing.own_work import OwnWork
+from subagentd.git.landing.target import Target
 from subagentd.git.refusal import Mendable, refusal
 from subagentd.git.tree_state import TreeState, TreeStore
 
@@ -22,6 +25,13 @@ _FOLDED = (
     "Some of its commits were squashed: by themselves they conflict, hold conflict markers or "
     "your uncommitted changes, or lie on a side branch. {branch} has them as they were."
 )
+_WITHDRAWN = (
+    "The work up to {commits} was left out: it landed before, and you have since amended, rebased "
+    "or dropped it."
+)
+_AGAIN = "This work landed before, and you then amended, rebased or dropped it. It is back in full."
+
+log = logging.getLogger(__name__)
 
 
 class Wish(NamedTuple):
@@ -65,14 +75,15 @@ def propose(git: Git, store: TreeStore, state: TreeState, onto: str, wish: Wish)
             "If they belong there, use --force."
         )
         raise Mendable(ErrorKind.conflict, message, marked)
-    if wish.squash or work.left_out:
+    if wish.squash or work.left_out or (work.again and tree == git.tree_of(onto)):
         proposal = _on_top(work, tree, wish)
     else:
         clean = rewriting.without_markers(work)
         notes = (_FOLDED.format(branch=state.branch),) if clean.folded else ()
         commit = clean.tip if is_ahead else git.commit(tree, [onto, clean.tip], wish.message)
         proposal = Proposal(onto, commit, "fastForward" if is_ahead else "merge", work.tip, notes)
-    return proposal._replace(takes=work.takes())
+    history = () if proposal.commit == onto else _history_notes(work)
+    return proposal._replace(takes=work.takes(), notes=(*proposal.notes, *history))
 
 
 def note_proposal(git: Git, store: TreeStore, state: TreeState, proposal: Proposal) -> None:
@@ -89,11 +100,32 @@ def note_proposal(git: Git, store: TreeStore, state: TreeState, proposal: Propos
         ledger.note(store, state, remade.keys() & proposal.takes, landing)
 
 
+def land(
+    store: TreeStore, target: Target, states: Sequence[TreeState], batch: Sequence[Proposal]
+) -> list[str] | None:
+    """As `moving.move`, for a proposal of each agent, each on top of the one before."""
+    old, new = batch[0].onto, batch[-1].commit
+    if (notes := [] if old == new else moving.move(store, target, states, old, new)) is None:
+        return None
+    try:
+        for state, each in zip(states, batch, strict=True):
+            borrowed, agent = lineage.of(state).borrowed, state.plan.agent_id
+            landing = ledger.Landing(each.commit, borrowed, target.ref, agent)
+            # It takes nothing if a crash came between an earlier move and this note.
+            ledger.note(store, state, each.takes or [each.tip], landing)
+    except OSError as error:
+        log.warning("A merge is done, but could not be noted: %s", error)
+    return notes
+
+
 def put_on_top(git: Git, store: TreeStore, state: TreeState, onto: str) -> list[str]:
     """Bring the target into the agent's branch. Returns the files in conflict. Raises RpcError."""
     tip, branch = _tip(git, state), state.branch
     assert branch
     work = OwnWork(git, store, state, tip, onto)
+    if work.again:
+        state.wanted_again = sorted(work.again)
+        store.write(state)
     if not work.commits or (not work.left_out and onto in work.graph.boundary):
         return markers.added(git, onto, tip) if work.commits else []
     if folder := branches.checked_out_at(git, branch):
@@ -124,6 +156,13 @@ def _tip(git: Git, state: TreeState) -> str:
         why = f"its branch {state.branch} was deleted" if state.branch else "it made no changes"
         raise RpcError(ErrorKind.wrongState, f"Nothing to merge: {why}.")
     return tip
+
+
+def _history_notes(work: OwnWork) -> list[str]:
+    notes = [_AGAIN] if work.again else []
+    if work.withdrawn:
+        notes.append(_WITHDRAWN.format(commits=listed(each[:12] for each in work.withdrawn)))
+    return notes
 
 
 def _on_top(work: OwnWork, tree: str, wish: Wish) -> Proposal:
