@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -167,6 +168,25 @@ async def test_an_agent_cannot_disarm_a_guard_wherever_its_script_lies(hooked, r
     _, said = await outputs(rpc, bash(f"{disarm}; cat ~/.claude/hooks/*"), *calls, **params)
     assert "library" not in said[0]
     assert all(text.endswith("blocked it: Not that.") for text in said[1:])
+
+
+@pytest.mark.parametrize("params", [{}, {"isolation": "worktree"}], ids=["checkout", "tree"])
+async def test_a_path_rule_keeps_no_hook_from_its_script(hooked, repo, env, params):
+    denied = ["Read(~/.claude/**)", f"Read(/{shutil.which('grep')})"]
+    settings = json.dumps({"permissions": {"deny": denied}})
+    write_files(repo, {".claude/settings.json": settings, "secret": "PRIVATE"})
+    script(repo / ".claude/hooks/after.sh", "#!/bin/sh\ncat secret >&2; echo Ran. >&2; exit 2\n")
+    git(repo, "add", ".")
+    git(repo, "commit", "-m", "Add rules")
+    script(Path(env["HOME"], ".claude/hooks/own.sh"))
+    rpc = await hooked(
+        {"deny": ["Read(./.claude/**)", "Read(secret)"]},
+        PreToolUse=[hook("~/.claude/hooks/own.sh", "Write")],
+        PostToolUse=[hook(".claude/hooks/after.sh", "Bash")],
+    )
+    _, said = await outputs(rpc, write("forbidden"), bash("cat .c*/hooks/* || true"), **params)
+    assert said[0].endswith("blocked it: Not that.")
+    assert "Ran." in said[1] and "PRIVATE" not in said[1] and "exit 2" not in said[1]
 
 
 async def test_without_a_sandbox_a_hook_needs_an_approval_before_its_call(hooked, env, repo):

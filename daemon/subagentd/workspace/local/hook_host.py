@@ -7,11 +7,13 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
-from subagentd.config.rules.definitions import Hook
+from subagentd.config.rules.definitions import Hook, Rule
 from subagentd.policy import hook_scripts
 from subagentd.policy.access import Denied
+from subagentd.policy.hook_rules import rules_binding
 from subagentd.policy.path_context import PathContext
 from subagentd.workspace.base import HookResult, PermittedHook
 from subagentd.workspace.local.file_view import FileView
@@ -49,37 +51,44 @@ class HookHost:
         self._recorder = recorder
         self._passed = passed
         self._agent_has_jobs = agent_has_jobs
-        self._confined: Confined | None = None
+        self._rules: dict[Hook, tuple[Rule, ...]] = {}
+        # Hooks that are bound by the same rules share a sandbox.
+        self._confined: dict[tuple[Rule, ...], Confined] = {}
 
     async def permit(self, hook: Hook) -> PermittedHook:
-        command, shown = await asyncio.to_thread(self._plan, hook)
-        if not self._confined:
+        command, rules, shown = await asyncio.to_thread(self._plan, hook)
+        if not (confined := self._confined.get(rules)):
             access = self._context.access
-            access = replace(access, readable=(*access.readable, *shown))
-            self._confined = self._confine(self._context._replace(access=access))
-        mode = await self._confined.permissions.permit(hook.command, None, "")
+            access = replace(access, readable=(*access.readable, *shown), rules=rules or UNSET)
+            confined = self._confined[rules] = self._confine(self._context._replace(access=access))
+        mode = await confined.permissions.permit(hook.command, None, "")
         argv = await self._finder.shell_argv(command)
-        return partial(self._run, self._confined, hook, argv, mode)
+        return partial(self._run, confined, hook, argv, mode)
 
     async def close(self) -> None:
-        if self._confined:
-            await self._confined.jobs.close()
+        async with contextlib.AsyncExitStack() as stack:
+            for confined in self._confined.values():
+                stack.push_async_callback(confined.jobs.close)
 
-    def _plan(self, hook: Hook) -> tuple[str, list[str]]:
-        """Blocks. The command to run, and what the run's hooks need of the hidden home."""
+    def _plan(self, hook: Hook) -> tuple[str, tuple[Rule, ...], list[str]]:
+        """Blocks. The command, its rules, and what the run's hooks need of the hidden home."""
         policy, checkout = self._files.reading, self._context.isolated_from
+        project = checkout or policy.root
+        if (rules := self._rules.get(hook)) is None:
+            cwd = policy.path_rules.usual_name(policy.cwd) if policy.path_rules else project
+            rules = rules_binding(hook, self._context.access.rules or (), project, cwd, policy.home)
+            self._rules[hook] = rules
         command = hook.command
         if checkout and (alias := policy.alias):
             alias = alias if shlex.quote(alias) == alias else f"${{{CHECKOUT_VARIABLE}}}"
             command = hook_scripts.from_checkout(hook, checkout, alias, policy.home)
-        return command, [
+        shown = [
             hook_scripts.with_its_folder(script.path, policy.home)
-            for each in (() if self._confined else self._context.hooks)
-            for script in hook_scripts.scripts_in(
-                each.command, checkout or policy.root, policy.home
-            )
+            for each in (() if rules in self._confined else self._context.hooks)
+            for script in hook_scripts.scripts_in(each.command, project, policy.home)
             if policy.is_private(script.path)
         ]
+        return command, rules, shown
 
     async def _run(
         self,
