@@ -117,3 +117,10 @@ async def test_dropped_work_that_is_merged_again_lands_with_its_fix(trees, repo)
     await (await job.open()).save({"fix": "1"})
     await job.merge()
     assert files_on(repo, "main") == ["README.md", "a", "fix"]
+
+
+async def test_a_target_that_was_merged_into_the_work_stays_the_first_parent(trees, repo):
+    job = await trees.finish({"a": "1"})
+    head = commit(repo, {"users": "1"})
+    await put_on_top(job)
+    assert (await job.merge()).how == "merge" and git(repo, "rev-parse", "HEAD^") == head

@@ -70,6 +70,13 @@ class OwnWork:
         """All that the branch has from others."""
         return lineage.combined(self.git, self.graph.boundary) or self.state.plan.base
 
+    def continues_target(self) -> bool:
+        """Whether a fast-forward would keep the target on the line of first parents."""
+        commit = self.tip
+        while parents := self.commits.get(commit):
+            commit = parents[0]
+        return commit == self.onto
+
     def cancels_out(self) -> bool:
         """Merging such commits changes no file, though what they hold is nowhere else."""
         return bool(self.commits) and self.git.tree_of(self.base()) == self.git.tree_of(self.tip)

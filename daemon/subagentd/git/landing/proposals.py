@@ -80,8 +80,11 @@ def propose(git: Git, store: TreeStore, state: TreeState, onto: str, wish: Wish)
     else:
         clean = rewriting.without_markers(work)
         notes = (_FOLDED.format(branch=state.branch),) if clean.folded else ()
-        commit = clean.tip if is_ahead else git.commit(tree, [onto, clean.tip], wish.message)
-        proposal = Proposal(onto, commit, "fastForward" if is_ahead else "merge", work.tip, notes)
+        if work.continues_target():
+            proposal = Proposal(onto, clean.tip, "fastForward", work.tip, notes)
+        else:
+            commit = git.commit(tree, [onto, clean.tip], wish.message)
+            proposal = Proposal(onto, commit, "merge", work.tip, notes)
     history = () if proposal.commit == onto else _history_notes(work)
     return proposal._replace(takes=work.takes(), notes=(*proposal.notes, *history))
 
