@@ -135,6 +135,14 @@ async def test_landed_work_that_the_person_rewrote_stays_out_of_later_work(trees
         assert ever_on_main(repo) == {"a", "b", "junk"}
 
 
+async def test_a_note_names_the_other_agents_work_that_comes_along(trees, repo):
+    await trees.finish({"a": "1"})
+    second = await trees.finish({"b": "2"}, "next", base="subagent/fix")
+    assert "along the work of subagent/fix," in str((await second.merge()).notes)
+    await (await second.open()).save({"b": "3"})
+    assert (await second.merge()).notes == []
+
+
 async def test_a_predecessor_has_landed_with_its_squashed_successor(trees, repo):
     first = await trees.finish({"a": "1"})
     await (await follow(trees, first, {"a": "2"})).merge(squash=True)

@@ -66,6 +66,11 @@ class OwnWork:
         )
         return tuple(dict.fromkeys(chain(*replaced, self.commits)))
 
+    def predecessors(self) -> dict[str, str]:
+        """The other agents' commits that land with it, each with that agent's branch."""
+        takes = self.takes() if self.lineage.predecessors else ()
+        return {c: branch for c, branch in self.lineage.predecessors.items() if c in takes}
+
     def base(self) -> str:
         """All that the branch has from others."""
         return lineage.combined(self.git, self.graph.boundary) or self.state.plan.base

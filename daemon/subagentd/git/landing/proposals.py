@@ -29,6 +29,7 @@ _WITHDRAWN = (
     "The work up to {commits} was left out: it landed before, and you have since amended, rebased "
     "or dropped it."
 )
+_ALONG = "It takes along the work of {branches}, whether or not that run succeeded."
 _AGAIN = "This work landed before, and you then amended, rebased or dropped it. It is back in full."
 
 log = logging.getLogger(__name__)
@@ -163,6 +164,8 @@ def _tip(git: Git, state: TreeState) -> str:
 
 def _history_notes(work: OwnWork) -> list[str]:
     notes = [_AGAIN] if work.again else []
+    if others := work.predecessors():
+        notes.append(_ALONG.format(branches=listed(others.values())))
     if work.withdrawn:
         notes.append(_WITHDRAWN.format(commits=listed(each[:12] for each in work.withdrawn)))
     return notes
