@@ -147,6 +147,10 @@ async def test_a_predecessor_has_landed_with_its_squashed_successor(trees, repo)
     first = await trees.finish({"a": "1"})
     await (await follow(trees, first, {"a": "2"})).merge(squash=True)
     assert (await first.merge()).how == "alreadyMerged"
+    assert (
+        git(repo, "log", "-1", "--format=%b")
+        == "With the work of subagent/fix:\n- The agent's work"
+    )
 
 
 async def test_a_child_that_landed_alone_does_not_take_its_parents_work_for_landed(trees, repo):

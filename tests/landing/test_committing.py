@@ -24,6 +24,9 @@ async def test_a_squash_says_what_all_the_runs_since_the_last_landing_did(rpc, r
         await rpc.wait("a")
         await merge_all(rpc, "a", squash=True)
         assert git(repo, "log", "-1", "--format=%B") == expected
+    await rpc.call("agents.undo", id="a")
+    await merge_all(rpc, "a", squash=True)
+    assert git(repo, "log", "-1", "--format=%B").startswith("Undo the changes to ")
 
 
 async def test_a_given_message_replaces_that_of_a_fast_forward(rpc, repo):

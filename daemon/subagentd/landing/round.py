@@ -105,6 +105,7 @@ class Round:
         options, target = candidate.options, self._target
         assert candidate.entry.order.message
         wish = Wish(target.name, candidate.entry.order.message, options.squash, options.force)
+        wish = wish._replace(is_verbatim=bool(options.message))
 
         def propose(tree: Tree) -> Proposal:
             proposal = proposals.propose(tree.checkout(), tree.store, tree.state, onto, wish)

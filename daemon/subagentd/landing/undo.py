@@ -12,6 +12,7 @@ from subagentd.agents.registry import AgentRegistry
 from subagentd.checkpoints.undo import UndoRequest, undo
 from subagentd.git.command import listed
 from subagentd.planning.fork import fork_point
+from subagentd.run import commit_message
 from subagentd.run.checkpoints import checkpoint_root
 from subagentd.run.saved_work import update_landing
 from subagentd.run.services import RunServices
@@ -51,8 +52,12 @@ class UndoService:
                 undone, worktree = await services.worktrees.change_files(
                     spec.tree, record.worktree, f"Undo: {record.description}", work
                 )
+                had_landed = bool(record.landing and not record.landing.is_open)
                 state.set_worktree(worktree, announce=False)
                 await update_landing(state, services.worktrees)
+                # Work that has neither landed nor a report keeps its description.
+                if undone.count and (had_landed or state.progress.messages):
+                    _add_to_message(state, undone)
                 if worktree.error:
                     raise RpcError(ErrorKind.git, worktree.error, applied=True)
             else:
@@ -72,6 +77,13 @@ def _within(request: Undo, root: str, project: str) -> list[bytes]:
         inside = path.removeprefix(f"{root}/").removeprefix(f"{project}/")
         kept.append(os.fsencode(inside.removesuffix("/")))
     return kept
+
+
+def _add_to_message(state: RunState, undone: Undone) -> None:
+    """Or the next squash would announce the very work that it takes back."""
+    verb = "Restore" if undone.redone else "Undo"
+    if message := commit_message.from_report(f"{verb} the changes to {listed(undone.files)}"):
+        state.add_commit_message(message)
 
 
 def _tell(state: RunState, undone: Undone, turn: int | None) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.merges import How
 from subagentd.git import branches, lineage
-from subagentd.git.command import Git, listed
+from subagentd.git.command import Git, joined, listed
 from subagentd.git.commit_graph import CommitGraph
 from subagentd.git.landing import foreign_conflicts, ledger, markers, moving, rewriting
 from subagentd.git.landing.own_work import OwnWork
@@ -41,6 +41,8 @@ class Wish(NamedTuple):
     message: str
     squash: bool = False
     force: bool = False
+    is_verbatim: bool = False
+    """The message is the user's, so nothing is added to it."""
 
 
 class Proposal(NamedTuple):
@@ -190,4 +192,16 @@ def _on_top(work: OwnWork, tree: str, wish: Wish) -> Proposal:
         if line.made > 1 or not line.folded:
             notes = (_REBASED.format(into=wish.into), *notes)
             return Proposal(onto, line.tip, "fastForward", work.tip, notes)
-    return Proposal(onto, git.commit(tree, [onto], wish.message), "squash", work.tip, notes)
+    commit = git.commit(tree, [onto], _squash_message(work, wish))
+    return Proposal(onto, commit, "squash", work.tip, notes)
+
+
+def _squash_message(work: OwnWork, wish: Wish) -> str:
+    """The agent's report does not tell what other agents did before it."""
+    if wish.is_verbatim or not (others := work.predecessors()):
+        return wish.message
+    below = CommitGraph(work.git, others, [work.onto]).parents
+    theirs = filter(below.__contains__, work.takes())
+    options = ("--stdin", "--no-walk=unsorted", "--no-merges", "--no-commit-header")
+    subjects = work.git("rev-list", *options, "--format=- %s", stdin=joined(theirs, "\n"))
+    return f"{wish.message}\n\nWith the work of {listed(others.values())}:\n{subjects}"
