@@ -39,6 +39,10 @@ def is_denied(rules, path, cwd="/p [1]", root="/p [1]"):
         (["!sample.env", "*.env"], ["sample.env"], ["a"]),
         (["secrets/**", "!secrets/public/**"], ["secrets/public/a"], ["a"]),
         (["/a.env", "!a.env"], ["a.env"], ["b/a.env"]),
+        (["**/*.{pem, key}"], ["a.pem", "b/a.key", "a.{pem, key}"], ["a.pub"]),
+        (["{~/a,b/{c,d}}/**"], ["/h/a/x", "b/c/x", "b/d/x"], ["a/x", "b/e/x"]),
+        (["*.env", "!{a,b}.env"], ["c.env"], ["a.env", "b.env"]),
+        (["a/" + "{b,c}" * 9], ["a/bcbcbcbcb"], ["b"]),
         ([None], ["a", "/b"], []),
     ],
 )

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from subagentd.config.rules.definitions import Rule
+from subagentd.util.braces import expand_braces
 
 _SPECIAL = re.compile(r"[*?\[\\]")
 _ONE_FOLDER = re.compile(r"[^/]+/\*\*")
@@ -31,8 +32,9 @@ class PathGlob(NamedTuple):
 
 def globs_of(rules: Sequence[Rule], folders: Sequence[str], home: str) -> Iterator[PathGlob]:
     """Blocks. A relative pattern starts at each of `folders`, which are real paths."""
-    for place, rule in enumerate(rules):
-        if (pattern := rule.specifier or "//**").startswith("!"):
+    patterns = [(rule, each) for rule in rules for each in _alternatives(rule.specifier or "//**")]
+    for place, (rule, pattern) in enumerate(patterns):
+        if pattern.startswith("!"):
             continue
         exceptions: list[str] = []
         if pattern.startswith("//"):
@@ -44,9 +46,9 @@ def globs_of(rules: Sequence[Rule], folders: Sequence[str], home: str) -> Iterat
         else:
             starts, pattern = [*folders, *_own_project(rule)], _from_its_start(pattern)
             exceptions = [
-                _from_its_start(each.specifier[1:])
-                for each in rules[place + 1 :]
-                if each.specifier and each.specifier.startswith("!") and each.specifier[1:]
+                _from_its_start(later[1:])
+                for each, later in patterns[place + 1 :]
+                if later.startswith("!") and later[1:]
                 if (each.source, each.effect, each.tool) == (rule.source, rule.effect, rule.tool)
             ]
         excepted = tuple(_joined(start, each) for start in starts for each in exceptions)
@@ -63,6 +65,18 @@ def to_regex(glob: str) -> str:
     # The library's last lone star does not reach into folders.
     whole = glob.removesuffix("*") + "?*" if glob.endswith("/*") else glob
     return GitIgnoreBasicPattern.pattern_to_regex(whole if whole.strip("/") else "**")[0] or ""
+
+
+def _alternatives(pattern: str) -> list[str]:
+    """It stays among them, as a name may hold braces. Too many stand for all of their folder."""
+    if "{" not in pattern:
+        return [pattern]
+    try:
+        expanded = expand_braces(re.sub(r", +(?=[^{}]*\})", ",", pattern))
+    except ValueError:
+        folder, slash, _ = pattern.partition("{")[0].rpartition("/")
+        expanded = [] if pattern.startswith("!") else [f"{folder}{slash}**"]
+    return [*filter(None, dict.fromkeys([pattern, *expanded]))]
 
 
 def _own_project(rule: Rule) -> list[str]:

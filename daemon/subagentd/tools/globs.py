@@ -4,8 +4,9 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterable
 
+from subagentd.util.braces import expand_braces
+
 _MAX_LENGTH = 1000
-_MAX_ALTERNATIVES = 100
 
 # None stands for `**`.
 _Segments = list[Callable[[str], object] | None]
@@ -21,7 +22,7 @@ class Glob:
         if len(pattern) > _MAX_LENGTH:
             raise ValueError(f"a glob may have at most {_MAX_LENGTH} characters")
         self._inverted = pattern.startswith("!")
-        self._patterns = _expand_braces(pattern.removeprefix("!") or "*")
+        self._patterns = expand_braces(pattern.removeprefix("!") or "*")
         self._patterns += [
             "/" + each.removeprefix(root)
             for root in roots
@@ -39,20 +40,6 @@ class Glob:
         names = [pattern.rpartition("/")[2] for pattern in self._patterns]
         plain = all(re.fullmatch(r"[\w.*-]+", name) and "**" not in name for name in names)
         return names if plain and not self._inverted and "*" not in names else []
-
-
-def _expand_braces(pattern: str) -> list[str]:
-    done, pending = [], [pattern]
-    while pending:
-        each = pending.pop()
-        if group := re.search(r"\{([^{},]*,[^{}]*)\}", each):
-            before, after = each[: group.start()], each[group.end() :]
-            pending += [before + choice + after for choice in group[1].split(",")]
-        else:
-            done.append(each)
-        if len(done) + len(pending) > _MAX_ALTERNATIVES:
-            raise ValueError(f"a glob may have at most {_MAX_ALTERNATIVES} alternatives")
-    return done
 
 
 def _compile(pattern: str) -> _Segments:
