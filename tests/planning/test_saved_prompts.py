@@ -112,3 +112,24 @@ async def test_the_daemon_expands_a_prompt_with_its_options(rpc, daemon, repo, m
     assert (await rpc.run("/mine", type="mine"))["status"] == "completed"
     listed = await rpc.call("prompts.list", **here)
     assert [each["name"] for each in listed["prompts"]] == ["look", "mine"]
+
+
+async def test_a_link_makes_no_prompt_or_type_of_a_denied_file(rpc, repo, model):
+    files = {
+        "private/x.md": "---\ndescription: CANARY\n---\nCANARY",
+        ".claude/settings.json": '{"permissions": {"deny": ["Read(./private/**)"]}}',
+        ".claude/agents/lead.md": "---\nallowedSubagents: '*'\n---\nLead.",
+    }
+    write_files(repo, files)
+    (repo / ".claude/commands").mkdir()
+    for link in ("commands/p.md", "agents/linked.md"):
+        (repo / ".claude" / link).symlink_to(repo / "private/x.md")
+    record = await rpc.run("Go.", type="lead")
+    assert "Read(./private/**)" in str(record["notes"])
+    for refusal in (
+        await rpc.refused("agents.spawn", prompt="/p", cwd=str(repo)),
+        await rpc.refused("agents.spawn", prompt="Go.", type="linked", cwd=str(repo)),
+        await rpc.refused("agents.resume", prompt="/p", id=record["id"]),
+    ):
+        assert "Read(./private/**)" in refusal.message
+    assert "CANARY" not in str(model.requests)

@@ -1,9 +1,11 @@
 """What the pattern of a Read or Edit rule matches."""
 
+import os
+
 import pytest
 
 from subagentd.config.rules.definitions import Rule
-from subagentd.policy.path_rules import denies_reading
+from subagentd.policy.path_rules import PathRules, spellings_of
 
 SOURCE = "/p [1]/.claude/settings.json"
 
@@ -13,7 +15,8 @@ def deny(*patterns, source=SOURCE, anchor="/p [1]"):
 
 
 def is_denied(rules, path, cwd="/p [1]", root="/p [1]"):
-    return denies_reading(rules, path, root, cwd, "/h") is not None
+    spellings = spellings_of(os.path.join(cwd, path))
+    return bool(PathRules(rules, root, cwd, "/h").for_call(spellings, writes=False))
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 """Turns a request into all that a run needs, or refuses it before anything runs."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from subagent_protocol.agent_types import TypeInfo
 from subagent_protocol.delegation import DELEGATING, describe_types
 from subagent_protocol.environment import with_companions, without_secrets
 from subagent_protocol.errors import ErrorKind, RpcError
@@ -18,7 +19,6 @@ from subagent_protocol.settings import Settings
 from subagent_protocol.wire import now
 from subagentd.admission.budget import Caps
 from subagentd.checkpoints.manager import Checkpoints
-from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.instructions.prompt_context import ContextLoader, PromptContext
 from subagentd.config.projects import Projects
 from subagentd.config.rules.definitions import Rule
@@ -30,6 +30,7 @@ from subagentd.git.tree_plan import TreePlan
 from subagentd.planning import inheritance
 from subagentd.planning.credentials import CredentialSources
 from subagentd.planning.each_run import EachRun, Plan
+from subagentd.planning.guarded_files import readable_types, require_readable
 from subagentd.planning.inheritance import Parent
 from subagentd.planning.models import first_model
 from subagentd.planning.new_record import new_record
@@ -48,7 +49,7 @@ from subagentd.planning.rules import rules_for_prompt, with_rules
 from subagentd.planning.run_defaults import budgets_of, follows_setting, with_defaults
 from subagentd.planning.saved_prompts import PromptExpander
 from subagentd.planning.sessions import Sessions
-from subagentd.planning.system_prompt import assemble, masked, with_paths
+from subagentd.planning.system_prompt import assemble, with_paths
 from subagentd.policy.env_files import ProjectSecrets
 from subagentd.policy.instruction_guard import InstructionGuard
 from subagentd.policy.tree_notes import by_alias
@@ -127,7 +128,6 @@ class Planner:
         in_force = await self._projects.rules_at(project, cwd)
         rules = rules_for_prompt(in_force, kind, root, parent.spec if parent else None)
         passed = with_companions(settings.pass_env, credentials)
-        context = await asyncio.to_thread(self._context_for, kind, cwd, root, env, rules, passed)
         record = new_record(request, kind.name, cwd, root)
         shared_tree = parent.spec.working_tree if parent else None
         isolated = wants_tree(request, choices)
@@ -135,6 +135,15 @@ class Planner:
         subagents = kind.allowed_subagents if depth < settings.max_depth and not runner else ()
         offered = project.types.listing().types if subagents else []
         offered = [info for info in offered if inheritance.allows(subagents, info.name)]
+
+        def read_files() -> tuple[PromptContext, list[TypeInfo]]:
+            guard = self._guard_for(cwd, root, env, rules, passed)
+            require_readable(guard, expanded.saved, kind)
+            return self._contexts.load(kind, cwd, root, guard), [
+                *readable_types(guard, offered, notes)
+            ]
+
+        context, offered = await asyncio.to_thread(read_files)
         access = first_access(request, kind, settings, context, env)
 
         def prompt_for(tree: TreePlan | None) -> str:
@@ -239,6 +248,9 @@ class Planner:
         kind = project.types.usable(record.type)
         spec, told = with_rules(spec, in_force, kind, parent.spec if parent else None)
         notes += told
+        if saved := expanded.saved:
+            where = (record.cwd, record.project, env, spec.access.rules or ())
+            await asyncio.to_thread(lambda: require_readable(self._guard_for(*where, {}), saved))
         record = replace(
             record,
             status=Status.QUEUED,
@@ -316,21 +328,19 @@ class Planner:
         credentials = self._credentials.of_caller(request.env)
         return await self._credentials.finder(settings, credentials).listing()
 
-    def _context_for(
+    def _guard_for(
         self,
-        kind: AgentType,
         cwd: str,
         root: str,
         env: Mapping[str, str],
-        rules: list[Rule],
+        rules: Sequence[Rule],
         passed: Mapping[str, str],
-    ) -> PromptContext:
+    ) -> InstructionGuard:
         """Blocks."""
         places, secrets = self._contexts.places, ProjectSecrets((root, cwd), passed)
-        guard = InstructionGuard(
+        return InstructionGuard(
             places, self._daemon_tool_env, root=root, cwd=cwd, env=env, rules=rules, secrets=secrets
         )
-        return masked(self._contexts.load(kind, cwd, root, guard), secrets)
 
     def _credentials_for(
         self,

@@ -8,7 +8,6 @@ from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.instructions.memory import MAX_MEMORY_LINES, Memory
 from subagentd.config.instructions.prompt_context import PromptContext
 from subagentd.config.instructions.skills import Skills
-from subagentd.policy.env_files import ProjectSecrets
 
 MAX_INHERITED_CHARS = 100_000
 
@@ -50,20 +49,6 @@ def assemble(
     if context.memory:
         parts += _memory(context.memory, kind.can_write)
     return "\n\n".join(filter(None, parts))
-
-
-def masked(context: PromptContext, secrets: ProjectSecrets) -> PromptContext:
-    """Blocks. Without the secrets in its skills and memory. Instructions come masked."""
-    skills, memory = context.skills, context.memory
-    if not (skills.preloaded or memory):
-        return context
-    hide = secrets.mask_for().hide
-    preloaded = tuple(replace(skill, body=hide(skill.body)) for skill in skills.preloaded)
-    return replace(
-        context,
-        skills=replace(skills, preloaded=preloaded),
-        memory=memory and replace(memory, index=hide(memory.index)),
-    )
 
 
 def with_paths(context: PromptContext, rename: Callable[[str], str]) -> PromptContext:

@@ -99,12 +99,3 @@ def spellings_of(path: str) -> list[str]:
         real, links = resolve(path)
         return [*dict.fromkeys([os.path.normpath(path), *links, real])]
     return [os.path.normpath(path)]
-
-
-def denies_reading(rules: Iterable[Rule], path: str, root: str, cwd: str, home: str) -> Rule | None:
-    """The rule that keeps a file from an agent, or would make it ask. Name it in the checkout."""
-    reading = [rule for rule in rules if rule.tool == "Read" and rule.effect != "allow"]
-    if not reading:
-        return None
-    found, spellings = PathRules(reading, root, cwd, home), spellings_of(os.path.join(cwd, path))
-    return next(iter(found.for_call(spellings, writes=False)), None)

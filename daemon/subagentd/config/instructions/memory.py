@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.formats.json_file import BadFile
+from subagentd.config.instructions.instruction_files import Guard
 from subagentd.config.instructions.project_files import read_text, resolve
 
 MAX_MEMORY_LINES = 200
@@ -31,7 +32,9 @@ def folder_name(type_name: str) -> str:
     return f"{words}+{digest[:16]}"
 
 
-def load_memory(kind: AgentType, root: str, state: str, notes: list[str]) -> Memory | None:
+def load_memory(
+    kind: AgentType, root: str, state: str, guard: Guard, notes: list[str]
+) -> Memory | None:
     """Blocks. None if the type has no memory, or its folder cannot be used."""
     if kind.memory is None:
         return None
@@ -47,7 +50,10 @@ def load_memory(kind: AgentType, root: str, state: str, notes: list[str]) -> Mem
         notes.append(str(error))
         return None
     try:
-        text = read_text(f"{folder}/MEMORY.md", bound)
+        real = resolve(path := f"{folder}/MEMORY.md", bound)
+        if bound or real != path:  # the user's own lies in the daemon's state, which is hidden
+            guard.check(path, real, is_users=not bound)
+        text = guard.masked(read_text(real, bound), real)
     except BadFile as error:
         # Told that its memory is empty, the agent would write over the file or through the link.
         notes.append(f"{error}; the agent has no memory")

@@ -45,13 +45,13 @@ class ContextLoader:
         for folder in _folders(cwd, root):
             reader.add_folder(folder)
         instructions = reader.take(MAX_INSTRUCTION_CHARS)
-        memory = load_memory(kind, root, self._state, notes)
+        memory = load_memory(kind, root, self._state, guard, notes)
         skills = Skills()
         if kind.skills is True:
             if "read" in kind.tools or "bash" in kind.tools:
-                skills = self._skills.listing(root, notes)
+                skills = self._skills.listing(root, guard, notes)
         elif kind.skills:
-            skills = self._skills.preload(kind.skills, root, notes)
+            skills = self._skills.preload(kind.skills, root, guard, notes)
         remembered = (memory.folder,) if memory else ()
         return PromptContext(
             instructions=instructions,

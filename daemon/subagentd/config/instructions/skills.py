@@ -6,6 +6,7 @@ import stat
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
@@ -13,6 +14,7 @@ from subagent_protocol.errors import quote, suggest
 from subagent_protocol.places import Places
 from subagentd.config.formats.frontmatter import Document, parse
 from subagentd.config.formats.json_file import BadFile
+from subagentd.config.instructions.instruction_files import Guard
 from subagentd.config.instructions.project_files import read_text, resolve
 from subagentd.util.shortage import is_shortage
 
@@ -46,6 +48,19 @@ class Skills(Struct, frozen=True):
     """Where they all lie."""
 
 
+class _Source(NamedTuple):
+    """A real folder of skills."""
+
+    top: str
+    root: str | None
+    """The project that its links must stay in. A user's folder has none."""
+    guard: Guard
+
+    def check(self, path: str, real: str) -> None:
+        if self.root or not real.startswith(self.top + "/"):
+            self.guard.check(path, real, is_users=not self.root)
+
+
 class SkillFinder:
     """Its methods block, and are safe in several threads at once."""
 
@@ -57,11 +72,12 @@ class SkillFinder:
             lambda path, alias, version: _describe(path, alias)
         )
 
-    def listing(self, root: str, notes: list[str]) -> Skills:
+    def listing(self, root: str, guard: Guard, notes: list[str]) -> Skills:
         by_name: dict[str, Skill] = {}
         folders: dict[str, None] = {}
-        for folder, confined_to in self._folders(root, notes):
-            for skill in self._walk(folder, confined_to, notes):
+        for source in self._sources(root, guard, notes):
+            folder = source.top
+            for skill in self._walk(source, notes):
                 if by_name.setdefault(skill.name.casefold(), skill) is skill and skill.listed:
                     folders[
                         folder if skill.path.startswith(folder + "/") else _folder_of(skill)
@@ -72,12 +88,12 @@ class SkillFinder:
             notes.append(f"{unlisted} of {len(offered)} skills do not fit in the prompt's list")
         return Skills(listed, unlisted, folders=tuple(folders))
 
-    def preload(self, names: Sequence[str], root: str, notes: list[str]) -> Skills:
+    def preload(self, names: Sequence[str], root: str, guard: Guard, notes: list[str]) -> Skills:
         known: dict[str, Skill] = {}
-        for folder, confined_to in self._folders(root, notes):
+        for source in self._sources(root, guard, notes):
             skills = [
-                *_single_files(names, folder, confined_to, notes),
-                *self._walk(folder, confined_to, notes),
+                *_single_files(names, source, notes),
+                *self._walk(source, notes),
             ]
             here = {skill.alias.casefold(): skill for skill in reversed(skills)}
             here |= {skill.name.casefold(): skill for skill in reversed(skills)}
@@ -90,7 +106,7 @@ class SkillFinder:
                 notes.append(f"The skill {quote(name)} was not found.{suggest(name, known)}")
             elif skill.path not in loaded:
                 try:
-                    body = _parse(skill.path).body.strip()
+                    body = guard.masked(_parse(skill.path).body.strip(), skill.path)
                     if len(body) > room:
                         limit = f"preloaded skills hold {MAX_PRELOADED_CHARS:,} characters"
                         raise BadFile(skill.path, f"is left out, as {limit}")
@@ -102,19 +118,19 @@ class SkillFinder:
             preloaded=tuple(loaded.values()), folders=tuple(map(_folder_of, loaded.values()))
         )
 
-    def _folders(self, root: str, notes: list[str]) -> Iterator[tuple[str, str | None]]:
-        """Each real folder that exists, and the project that its links must stay in."""
+    def _sources(self, root: str, guard: Guard, notes: list[str]) -> Iterator[_Source]:
         project = [f"{root.rstrip('/')}/{name}/skills" for name in (".pi", ".agents", ".claude")]
         for folder in dict.fromkeys(project + self._user_folders):
             if os.access(folder, os.F_OK):
                 confined_to = None if folder in self._user_folders else root
                 try:
-                    yield resolve(folder, confined_to), confined_to
+                    yield _Source(resolve(folder, confined_to), confined_to, guard)
                 except BadFile as error:
                     notes.append(str(error))
 
-    def _walk(self, top: str, confined_to: str | None, notes: list[str]) -> Iterator[Skill]:
+    def _walk(self, source: _Source, notes: list[str]) -> Iterator[Skill]:
         """Shallowest first, then by name. A skill's own folder is not searched."""
+        top = source.top
         pending, seen = deque([top]), {top}
         while pending:
             for entry in _subfolders(pending.popleft(), notes):
@@ -123,31 +139,34 @@ class SkillFinder:
                     notes.append(str(BadFile(top, fault)))
                     return
                 try:
-                    folder = resolve(entry.path, confined_to) if entry.is_symlink() else entry.path
+                    folder = resolve(entry.path, source.root) if entry.is_symlink() else entry.path
                     if folder not in seen:
                         seen.add(folder)
-                        if skill := self._skill_in(folder, entry.name, confined_to):
+                        if skill := self._skill_in(folder, entry.name, source):
                             yield skill
                         else:
                             pending.append(folder)
                 except BadFile as error:
                     notes.append(str(error))
 
-    def _skill_in(self, folder: str, alias: str, confined_to: str | None) -> Skill | None:
-        path = folder + "/SKILL.md"
+    def _skill_in(self, folder: str, alias: str, source: _Source) -> Skill | None:
+        path = written = folder + "/SKILL.md"
         try:
             status = os.lstat(path)
             if stat.S_ISLNK(status.st_mode):
-                status = os.stat(path := resolve(path, confined_to))
+                status = os.stat(path := resolve(path, source.root))
         except OSError:
             return None
+        source.check(written, path)
         if time.time_ns() - status.st_ctime_ns < _SETTLED_NS:
             found = _describe(path, alias)
         else:
             found = self._cached(path, alias, (status.st_ino, status.st_size, status.st_ctime_ns))
-        if isinstance(found, Skill):
+        if not isinstance(found, Skill):
+            raise BadFile(path, *found)
+        if path == written:
             return found
-        raise BadFile(path, *found)
+        return structs.replace(found, description=source.guard.masked(found.description, path))
 
 
 def _subfolders(folder: str, notes: list[str]) -> list[os.DirEntry[str]]:
@@ -167,14 +186,13 @@ def _subfolders(folder: str, notes: list[str]) -> list[os.DirEntry[str]]:
     return sorted(found, key=lambda entry: entry.name)
 
 
-def _single_files(
-    names: Sequence[str], folder: str, confined_to: str | None, notes: list[str]
-) -> Iterator[Skill]:
+def _single_files(names: Sequence[str], source: _Source, notes: list[str]) -> Iterator[Skill]:
     """pi-subagents also preloads NAME.md from the top of a skills folder."""
     for name in names:
-        if "/" not in name and os.path.isfile(path := f"{folder}/{name}.md"):
+        if "/" not in name and os.path.isfile(path := f"{source.top}/{name}.md"):
             try:
-                yield Skill(name, "", _printable(resolve(path, confined_to)), name)
+                source.check(path, real := resolve(path, source.root))
+                yield Skill(name, "", _printable(real), name)
             except BadFile as error:
                 notes.append(str(error))
 
