@@ -56,6 +56,28 @@ def test_status_and_output_give_the_verdict(status, stdout, block, is_missing):
 
 
 @pytest.mark.parametrize(
+    ("status", "stderr", "way_out"),
+    [
+        (1, "g.sh: line 3: .claude/audit.log: Read-only file system", "$TMPDIR"),
+        (1, "FileNotFoundError: [Errno 2] No such file or directory: '/h/log'", "readablePaths"),
+        (1, "ModuleNotFoundError: No module named 'yaml'", "install"),
+        (6, "curl: (6) Could not resolve host: example.com", "allowedHosts"),
+        (127, "g.sh: line 2: jq: command not found", "install"),
+        (0, "g.sh: line 2: jq: command not found\n", "install"),
+        (0, "g.sh: 2: jq: not found\n", "install"),
+        (0, "g.sh: line 3: .claude/audit.log: Read-only file system", ""),
+        (1, "Prefer rg to grep.", ""),
+        (1, "", ""),
+    ],
+)
+def test_a_guard_that_its_surroundings_stopped_has_not_judged(status, stderr, way_out):
+    result = HookResult(status, "", stderr)
+    verdict = verdict_of(result, 1, is_guard=True)
+    assert verdict.is_missing == bool(way_out)
+    assert not way_out or (way_out in verdict.failure and stderr.strip() in verdict.failure)
+
+
+@pytest.mark.parametrize(
     ("tool", "ours", "theirs"),
     [
         ("bash", {"command": "ls", "timeout": 2}, {"command": "ls", "timeout": 2000}),

@@ -97,6 +97,21 @@ async def test_a_guard_without_a_verdict_blocks_and_any_other_failure_is_noted(h
     assert (repo / "made").exists() and not (repo / "ran").exists()
 
 
+async def test_a_guard_that_the_sandbox_stops_blocks_and_names_the_way_out(hooked, repo):
+    log = "echo >> ~/.claude/bash.log"
+    rpc = await hooked(
+        PreToolUse=[
+            hook(f"set -e; {log}; exit 0", "Write"),
+            hook("absent-tool | grep -q forbidden && exit 2; exit 0", "LS"),
+            hook(f'{log}; set -e; echo >> "$TMPDIR/log"', "Read"),
+        ]
+    )
+    _, said = await outputs(rpc, write("made"), call("ls"), call("read", path="README.md"))
+    assert "bash.log" in said[0] and "$TMPDIR" in said[0] and not (repo / "made").exists()
+    assert said[1].startswith("Not run.") and "absent-tool: command not found" in said[1]
+    assert "hello" in said[2]
+
+
 async def test_a_hook_can_change_a_call_but_not_past_a_rule_or_the_sandbox(hooked, repo, root):
     def becomes(word, **given):
         update = decides(permissionDecision="allow", updatedInput=given, additionalContext="MARK")

@@ -124,7 +124,7 @@ class HookRunner:
             finally:
                 after = await asyncio.to_thread(self._look, paths)
                 self._rewritten.update(path for path in paths if before[path] != after[path])
-        return verdict_of(result, hook.seconds)
+        return verdict_of(result, hook.seconds, is_guard=hook.event == "PreToolUse")
 
     def _look(self, paths: list[str]) -> dict[str, object]:
         """Blocks. A hook may also have made or removed a .env file."""

@@ -6,11 +6,13 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from subagentd.run.hooks.hindrances import way_out
 from subagentd.util.nesting import TOO_DEEP, nests_deeper
 from subagentd.workspace.base import HookResult
 
 _OBJECT_START = re.compile(r'^[ \t\ufeff]*(\{)\s*"', re.M)
 _NO_REASON = "It gave no reason."
+_SEARCHED_CHARS = 20_000
 
 
 class _Specific(msgspec.Struct, rename="camel"):
@@ -50,7 +52,19 @@ def missing(failure: str) -> Verdict:
     return Verdict(failure=failure, is_missing=True)
 
 
-def verdict_of(result: HookResult, seconds: float) -> Verdict:
+def verdict_of(result: HookResult, seconds: float, *, is_guard: bool = False) -> Verdict:
+    verdict = _by_status(result, seconds)
+    if not is_guard or verdict.block or verdict.stop or result.status is None:
+        return verdict
+    has_failed = result.status != 0
+    said = f"{result.stderr}\n{result.stdout * has_failed}".strip()[-_SEARCHED_CHARS:]
+    if advice := way_out(said, has_failed=has_failed):
+        cause = f"ended with status {result.status} and has not judged. {said}"
+        return missing(f"{verdict.failure if verdict.is_missing else cause}\n{advice}")
+    return verdict
+
+
+def _by_status(result: HookResult, seconds: float) -> Verdict:
     status, said = result.status, result.stderr.strip()
     if status is None:
         return missing(f"did not finish in {seconds:g} s.")
