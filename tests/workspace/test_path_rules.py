@@ -150,6 +150,26 @@ async def test_installed_packages_keep_their_folders_but_not_their_matching_file
     assert await run(workspace, SHOW_ALL) == "./node_modules/p/dist/a:CANARY\n"
 
 
+async def test_programs_keep_packages_builds_and_git_but_not_the_secrets_there(sandboxed, root):
+    repo = make_repo(root / "repo", {".gitignore": "dist\n", "out/own": "CANARY"})
+    needed = [".venv/lib/cacert.pem", "dist/a.js", "node_modules/p/token.js", "venv/lib/token.py"]
+    secret = ["dist/a/.env", "dist/secrets/a", "node_modules/p/a.key", "src/token.py", "venv/own"]
+    write_files(repo, dict.fromkeys(needed + secret, "CANARY"))
+    write_files(repo, {"venv/pyvenv.cfg": "", ".venv/bin/activate": "", "src/pyvenv.cfg": ""})
+    folders = ("./.venv", "/venv", "./node_modules", "/dist", "./out", "./.git")
+    denied = rules(repo, *(f"Read({each}/**)" for each in folders), "Read(**/*token*)")
+    workspace = await sandboxed.open(repo, rules=denied)
+    shown = await run(workspace, "grep -rls CANARY --exclude-dir=.git | sort")
+    assert shown.split() == needed
+    assert "Read(./.git/**), Read(./.venv/**)" in sandboxed.person.notes[0]
+    await sh(workspace, "source .venv/bin/activate && git log && rm dist/a.js && mkdir dist/b")
+    for command in ("cat node_modules/p/token.js", "grep x .git/HEAD", "touch dist/.env"):
+        assert "Not run. The rule" in await fails(workspace, command)
+    assert "denies" in await refused(workspace, "read", path="venv/lib/token.py")
+    await run(workspace, "mv src vendor 2>&-")
+    assert "CANARY" not in await run(workspace, "cat vendor/* 2>&-")
+
+
 async def test_what_is_too_much_for_the_sandbox_is_noted_or_refused(sandboxed, folder, monkeypatch):
     monkeypatch.setattr(covers, "MAX_COVERS", 1)
     write_files(folder, dict.fromkeys(["a.pem", "node_modules/b.pem"], "CANARY"))

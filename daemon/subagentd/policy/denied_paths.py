@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from subagentd.config.rules.definitions import Rule
+from subagentd.policy.needed_paths import looks_secret
 from subagentd.policy.path_globs import PathGlob, to_regex
 from subagentd.policy.path_rules import PathRules
 from subagentd.policy.rules import Rules, is_within
@@ -75,6 +76,8 @@ class DeniedPaths:
         uppers: dict[str, str],
     ) -> None:
         """`areas` are the agent's own folders, and `uppers` its overlays' with their targets."""
+        self.left_open: frozenset[Rule] = frozenset()
+        """The Read rules that have matched something that programs need."""
         self._rules = path_rules
         self._levels = levels
         self._areas = list(dict.fromkeys(areas))
@@ -124,10 +127,17 @@ class DeniedPaths:
 
     def _list(self, folder: str) -> tuple[list[str], list[DeniedPath]]:
         folders, found = [], []
+        name = self._name(folder)
+        # A folder that a Read rule matches is listed only if programs need it.
+        is_open = self._is_left_open(name, is_folder=True)
+        is_all_needed = is_open and self._rules.needed.includes(f"{name}/any", is_folder=False)
         with os.scandir(folder) as entries:
             for entry in entries:
                 is_folder = entry.is_dir(follow_symlinks=False)
-                if self._may_match(entry.name):
+                is_inside = is_open and (
+                    not is_all_needed or looks_secret(entry.path, is_folder=is_folder)
+                )
+                if may_match := is_inside or self._may_match(entry.name):
                     matches = list(self._judge(entry.path, is_folder=entry.is_dir()))
                     found += matches
                     if matches and (matches[0].rule.tool == "Read" or not self._rules.hides_any):
@@ -135,13 +145,24 @@ class DeniedPaths:
                 if is_folder and (
                     (entry.name != ".git" and self._is_on_a_route(entry.path))
                     or self._is_spelled_out(entry.path)
+                    or (is_open and not name.endswith("/.git"))
+                    or (may_match and self._is_left_open(self._name(entry.path), is_folder=True))
                 ):
                     folders.append(entry.path)
         return folders, found
 
+    def _is_left_open(self, name: str, *, is_folder: bool) -> bool:
+        rule = self._rules.naming("deny", "Read", name, is_folder=is_folder)
+        if not (rule and self._rules.needed.includes(name, is_folder=is_folder)):
+            return False
+        self.left_open |= {rule}
+        return True
+
     def _judge(self, path: str, *, is_folder: bool) -> Iterator[DeniedPath]:
         name = self._name(path)
-        if not (rule := self._rules.denying_change(name, is_folder=is_folder)):
+        tools = ("Edit",) if self._is_left_open(name, is_folder=is_folder) else ("Read", "Edit")
+        rules = (self._rules.naming("deny", tool, name, is_folder=is_folder) for tool in tools)
+        if not (rule := next(filter(None, rules), None)):
             return
         if self._is_out_of_sight(path):  # so its changes need not end a sandbox
             return

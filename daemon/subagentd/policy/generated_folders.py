@@ -42,7 +42,15 @@ _THIRD_PARTY = re.compile(
 def holds_packages(folder: str) -> bool:
     """Blocks. Whether it holds what was installed, and not what was built from the sources."""
     is_environment = any(os.access(f"{folder}/{name}", os.F_OK) for name in _ENVIRONMENT_MARKERS)
-    return is_environment or os.fsencode(os.path.basename(folder)) in _PACKAGES
+    return is_environment or is_for_packages(os.path.basename(folder))
+
+
+def is_for_packages(name: str) -> bool:
+    return os.fsencode(name) in _PACKAGES
+
+
+def is_third_party(folder: str) -> bool:
+    return bool(_THIRD_PARTY.search(f"{folder}/"))
 
 
 def is_code(name: str) -> bool:
@@ -56,4 +64,4 @@ def is_private(name: str) -> bool:
 
 def is_secret_product(within: str, name: str) -> bool:
     """For a file at this place in a build folder, where secrets.js is just a module."""
-    return is_private(name) and not is_code(name) and not _THIRD_PARTY.search(f"{within}/")
+    return is_private(name) and not is_code(name) and not is_third_party(within)

@@ -195,7 +195,11 @@ class PathPolicy:
         rules = limiting_paths(self._context.access.rules or ())
         moves = [(each, checkout) for each in (self.root, self.alias) if each and checkout]
         moves.append((self.scratch, "/tmp"))
-        return PathRules(rules, self.root, self.cwd, self.home, moves) if rules else None
+        return (
+            PathRules(rules, self.root, self.cwd, self.home, moves, self._context.daemon_env)
+            if rules
+            else None
+        )
 
     def _has_protected_name(self, path: str, area: str) -> bool:
         """Unlike a mount, this also covers names that do not exist, at any depth."""

@@ -19,6 +19,11 @@ def tracked_in(git: str, checkout: str, index: str = "", *options: str) -> list[
     return os.fsdecode(_run(git, checkout, index, "ls-files", "-z", *options)).split("\0")[:-1]
 
 
+def is_ignored(git: str, checkout: str, path: str) -> bool:
+    """A folder that holds a tracked file is not."""
+    return bool(_run(git, checkout, "", "check-ignore", "--", path))
+
+
 def skip_in_tree(git: str, checkout: str, tree: str, is_hidden: Callable[[str], bool]) -> None:
     """Mark them skip-worktree in the tree's own index, unless a git there has locked that."""
     with (

@@ -15,7 +15,7 @@ from subagentd.policy.commands.wrappers import Inner, wrapped_by
 
 _MAX_COMMANDS = 2000
 _READERS = re.compile(
-    r"cat|head|tail|less|more|nl|tac|wc|sort|cut|diff|cmp|od|xxd|strings|base64|source|\.|ls"
+    r"cat|head|tail|less|more|nl|tac|wc|sort|cut|diff|cmp|od|xxd|strings|base64|ls"
 )
 _WRITERS = re.compile(r"rm|rmdir|unlink|mv|tee|touch|truncate|shred|mkdir")
 _COPIERS = ("cp", "install", "rsync", "ln")
@@ -28,7 +28,7 @@ _IN_PLACE = re.compile(r"-[A-Za-z]*i|--in-place")
 class NamedPath(NamedTuple):
     path: str
     """It may be a glob, start with `~`, or be relative to where the line starts."""
-    use: Literal["read", "write", "unknown"]
+    use: Literal["read", "run", "write", "unknown"]
 
 
 def paths_named(text: str) -> list[NamedPath]:
@@ -70,6 +70,8 @@ def _in_command(words: Words) -> Iterator[NamedPath]:
     operands = [word for word in words[1:] if not word.startswith("-")]
     if _READERS.fullmatch(program):
         yield from (NamedPath(word, "read") for word in operands)
+    elif program in ("source", "."):
+        yield from (NamedPath(word, "run") for word in operands)
     elif _WRITERS.fullmatch(program):
         yield from (NamedPath(word, "write") for word in operands)
     elif program in _COPIERS:

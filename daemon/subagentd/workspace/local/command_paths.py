@@ -46,4 +46,4 @@ def _rules_for(named: list[NamedPath], files: FileView, is_bound: bool) -> Itera
                 found = glob.iglob(pattern, root_dir=files.reading.cwd)
                 paths += itertools.islice(found, _MAX_EXPANDED)
             for each in paths:
-                yield from files.rules_for(each, writes=use == "write")
+                yield from files.rules_for(each, writes=use == "write", by_program=use != "read")

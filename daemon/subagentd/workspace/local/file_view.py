@@ -101,10 +101,10 @@ class FileView:
         """A path that a model gave, as its shell would resolve it. Raises Denied if hidden."""
         return self._resolve(path, writes=False)
 
-    def rules_for(self, path: str, *, writes: bool) -> list[Rule]:
+    def rules_for(self, path: str, *, writes: bool, by_program: bool = False) -> list[Rule]:
         """Those that deny or ask about a path that a model gave."""
         seen, links = self._follow(path)
-        return self._rules_on_the_way(path, map(self.on_host, (*links, seen)), writes)
+        return self._rules_on_the_way(path, map(self.on_host, (*links, seen)), writes, by_program)
 
     def _resolve(self, path: str, *, writes: bool) -> str:
         seen, links = self._follow(path)
@@ -116,10 +116,13 @@ class FileView:
         if self.reading.path_rules:
             rule_guard.check(self._rules_on_the_way(path, way, writes), path)
 
-    def _rules_on_the_way(self, path: str, way: Iterable[str], writes: bool) -> list[Rule]:
+    def _rules_on_the_way(
+        self, path: str, way: Iterable[str], writes: bool, by_program: bool = False
+    ) -> list[Rule]:
         """For a path as it was given, and the host's paths that it leads by."""
         rules, given = self.reading.path_rules, os.path.normpath(self._absolute(path))
-        return rules.for_call({self.on_host(given), *way}, writes=writes) if rules else []
+        spellings = {self.on_host(given), *way} if rules else ()
+        return rules.for_call(spellings, writes=writes, by_program=by_program) if rules else []
 
     def on_host(self, path: str) -> str:
         """Where the daemon finds a resolved path."""

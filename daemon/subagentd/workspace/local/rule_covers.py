@@ -34,9 +34,18 @@ class RuleCovers:
         covers = plan_covers(
             findings, rules, project, tree, lambda: tracked_in(git, project) if git else []
         )
-        self._planned[key], self.notes = (finder, findings), covers.notes
+        self._planned[key], self.notes = (finder, findings), [*covers.notes, *_left_open(finder)]
         return covers
 
     def are_current(self, key: Hashable) -> bool:
         planned = self._planned.get(key)
         return not planned or planned[0].find() == planned[1]
+
+
+def _left_open(finder: DeniedPaths) -> list[str]:
+    rules = ", ".join(sorted(set(map(str, finder.left_open))))
+    note = (
+        f"Despite {rules}, programs can use installed packages, build folders and .git, except "
+        "files that look secret. File tools, and commands that plainly read them, are refused."
+    )
+    return [note] if rules else []
