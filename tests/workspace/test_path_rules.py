@@ -9,6 +9,7 @@ from subagentd.policy import covers, denied_paths
 from subagentd.policy.access import Grants
 from subagentd.policy.path_rules import PathRules
 from subagentd.policy.rules import Rules
+from subagentd.run.workspace import sandbox_hint
 from subagentd.workspace.hosted_process import Program
 from tests.support.repo import git, make_repo, write_files
 from tests.workspace.fixtures import fails, refused, sh, use
@@ -237,3 +238,13 @@ async def test_a_failure_is_not_put_down_to_a_rule_that_hides_nothing(sandboxed,
     workspace = await sandboxed.open(rules=rules(folder, "Read(//dev/**)") + asking)
     said = await fails(workspace, script(workspace, f"cat /dev/null {folder}/notes/a"))
     assert "notes/a: No such file" in said and "rule" not in said
+
+
+async def test_a_failure_that_a_rule_causes_names_the_rule_and_its_file(sandboxed, folder):
+    write_files(folder, FILES | {"node_modules/a": ""})
+    workspace = await sandboxed.open(rules=rules(folder, *DENIED, "Read(node_modules)"))
+    for text, rule in {"cat private/plan": "Read(./private/**)", "rm lock": "Edit(/lock)"}.items():
+        output, _, hint = (await fails(workspace, script(workspace, text))).partition("[Exit")
+        for said in (hint, await sandbox_hint(workspace, "check", output)):
+            assert f"{rule} in {folder}/.claude/settings.json" in said
+    assert "rule" not in await fails(workspace, script(workspace, "cat node_modules/missing"))

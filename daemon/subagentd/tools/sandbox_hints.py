@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 
 from subagentd.policy.access import Access, Denied, PrivatePath
+from subagentd.policy.call_rules import named
 from subagentd.workspace.local.file_view import FileView
-from subagentd.workspace.local.rule_guard import RuleAsks
+from subagentd.workspace.local.rule_guard import RuleAsks, RuleDenies
 
 _OFFLINE = re.compile(
     r"Network is unreachable|not resolve (host|proxy)|failure in name resolution|EAI_AGAIN"
@@ -76,6 +77,8 @@ def hint(lines: list[str], files: FileView, access: Access, *, has_network: bool
             "The sandbox hides the user's signing keys. To ask to sign with them, repeat with "
             'needs: "unsandboxed" and why.'
         )
+    if ruled := _first_ruled(lines, files):
+        return f"In the sandbox, {ruled}"
     if confined := list(filter(_CONFINED.search, lines)):
         if not access.can_write:
             return "This agent is read-only: the sandbox lets it write only in $TMPDIR."
@@ -99,6 +102,12 @@ def settings_hint(lines: list[str], files: FileView, access: Access) -> str:
         return "The sandbox has no network. The setting `allowedHosts` lets a host in."
     if any(map(_UNSIGNED.search, lines)):
         return "The sandbox hides the user's signing keys, so this command cannot sign."
+    if ruled := _first_ruled(lines, files):
+        how = "hides {}" if ruled.rule.tool == "Read" else "keeps {} read-only"
+        return (
+            f"The sandbox {how.format(ruled.path)} because of the {named(ruled.rule)}. "
+            "No setting beats a deny rule: narrow it or remove it."
+        )
     denial = _first_hidden(lines, files)
     if denial:
         hidden = denial.path if isinstance(denial, PrivatePath) else "a credential that this reads"
@@ -108,15 +117,27 @@ def settings_hint(lines: list[str], files: FileView, access: Access) -> str:
     return ""
 
 
+def _first_ruled(lines: list[str], files: FileView) -> RuleDenies | None:
+    for sign in (_MISSING, _CONFINED) if files.reading.path_rules else ():
+        for path in itertools.islice(dict.fromkeys(_paths_in(lines, sign)), _MAX_PATHS):
+            with contextlib.suppress(OSError, ValueError, Denied):
+                for rule in files.rules_for(path, writes=sign is _CONFINED, by_program=True):
+                    if rule.effect == "deny" and not path.startswith(("/proc/", "/dev/")):
+                        return RuleDenies(rule, path)
+    return None
+
+
 def _first_hidden(lines: list[str], files: FileView) -> Denied | None:
-    paths = dict.fromkeys(itertools.chain(_editable_sources(lines, files), _paths_in(lines)))
+    paths = dict.fromkeys(
+        itertools.chain(_editable_sources(lines, files), _paths_in(lines, _MISSING))
+    )
     for path in itertools.islice(paths, _MAX_PATHS):
         try:
             files.resolve(path)
         except PrivatePath as private:
             if os.path.exists(private.path):
                 return private
-        except RuleAsks:  # the sandbox does not hide such a path
+        except (RuleAsks, RuleDenies):  # `_first_ruled` has those that the sandbox hides
             continue
         except Denied as denial:
             # Whether a credential exists is not for an agent to learn.
@@ -127,8 +148,8 @@ def _first_hidden(lines: list[str], files: FileView) -> Denied | None:
     return None
 
 
-def _paths_in(lines: list[str]) -> Iterator[str]:
-    missing = list(filter(_MISSING.search, lines))
+def _paths_in(lines: list[str], sign: re.Pattern[str]) -> Iterator[str]:
+    missing = list(filter(sign.search, lines))
     for line in missing:
         for quoted, bare in _PATH.findall(line):
             # A pattern that matched nothing stands for its folder.
@@ -136,7 +157,7 @@ def _paths_in(lines: list[str]) -> Iterator[str]:
     for name in _NO_PACKAGE.findall("\n".join(lines)):
         yield os.path.join("node_modules", name)
     # Any word may name a link in the working folder.
-    words = (word for line in missing for word in _WORD.findall(line))
+    words = (word for line in missing for word in _WORD.findall(sign.sub("", line)))
     yield from (word for word in words if word[0] != "/" and word.strip("./"))
 
 
