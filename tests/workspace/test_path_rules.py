@@ -201,6 +201,7 @@ async def test_without_a_sandbox_a_command_that_names_a_denied_path_is_refused(m
         *("true && cat private/*", "cat .e*", "wc <.env", "echo x >.env.new", "echo x >>lock"),
         *("cd conf && head db/login", "sed -i s/a/b/ lock", "cp open vendor/lib", "rm lock"),
         *("env bash -c 'grep x .env'", "echo $(true --in=a/b/key.PEM)", "git show HEAD:.env"),
+        "touch private/node_modules/a",
         f"cat {folder}/.env # {'long ' * 500}",
     ):
         assert "Not run. The rule" in await fails(workspace, command), command

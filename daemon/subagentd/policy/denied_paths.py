@@ -135,7 +135,7 @@ class DeniedPaths:
             for entry in entries:
                 is_folder = entry.is_dir(follow_symlinks=False)
                 is_inside = is_open and (
-                    not is_all_needed or looks_secret(entry.path, is_folder=is_folder)
+                    not is_all_needed or looks_secret(f"{name}/{entry.name}", is_folder=is_folder)
                 )
                 if may_match := is_inside or self._may_match(entry.name):
                     matches = list(self._judge(entry.path, is_folder=entry.is_dir()))

@@ -20,7 +20,7 @@ _IN_ENVIRONMENT = ("bin", "lib", "lib64", "include", "share", "conda-meta", "pyv
 _PUBLIC_CERTIFICATES = ("cacert.pem", "roots.pem")
 _SECRET_FOLDER = re.compile(r"\.?(?:secrets?|credentials?)|\.ssh|\.aws", re.I)
 # Git and Cargo name their records for branches and crates.
-_RECORDS = re.compile(r"/(?:\.git/[^/]+|\.fingerprint|incremental)/")
+_RECORDS = re.compile(r"/(?:\.git/[^/]+|\.fingerprint|(?:debug|release)/incremental)/")
 
 
 def looks_secret(path: str, *, is_folder: bool) -> bool:
@@ -45,11 +45,16 @@ class NeededPaths:
         self._is_ignored = functools.cache(self._ask_git)
 
     def includes(self, path: str, *, is_folder: bool) -> bool:
+        return self.top_of(path, is_folder=is_folder) is not None
+
+    def top_of(self, path: str, *, is_folder: bool) -> str | None:
+        """The outermost such folder that it is or lies in."""
         if not is_within(path, self._project or "/") or looks_secret(path, is_folder=is_folder):
-            return False
+            return None
         names = path.removeprefix(self._project).split("/")[1:]
         folders = names if is_folder or names[-1:] == [".git"] else names[:-1]
-        return any(self._is_generated(names, place) for place in range(len(folders)))
+        places = (place for place in range(len(folders)) if self._is_generated(names, place))
+        return next(("/".join([self._project, *names[: place + 1]]) for place in places), None)
 
     def _is_generated(self, names: list[str], place: int) -> bool:
         name, folder = names[place], "/".join(names[: place + 1])

@@ -84,7 +84,9 @@ class PathRules:
         is_new = not (os.path.exists(path) or os.path.exists(name))
         if is_new and looks_secret(name, is_folder=False):
             return False
-        return self.needed.includes(name, is_folder=not is_file)
+        top = self.needed.top_of(name, is_folder=not is_file)
+        # A folder that is hidden as a whole takes its packages with it.
+        return bool(top and not self.naming("deny", "Read", os.path.dirname(top), is_folder=True))
 
     def matches_anywhere(self, rule: Rule, path: str) -> bool:
         """Whether the rule would still match the path if a folder above it were renamed."""

@@ -120,6 +120,9 @@ def settings_hint(lines: list[str], files: FileView, access: Access) -> str:
 def _first_ruled(lines: list[str], files: FileView) -> RuleDenies | None:
     for sign in (_MISSING, _CONFINED) if files.reading.path_rules else ():
         for path in itertools.islice(dict.fromkeys(_paths_in(lines, sign)), _MAX_PATHS):
+            # A wide pattern matches the message's own words too.
+            if "/" not in path and not os.path.lexists(f"{files.reading.cwd}/{path}"):
+                continue
             with contextlib.suppress(OSError, ValueError, Denied):
                 for rule in files.rules_for(path, writes=sign is _CONFINED, by_program=True):
                     if rule.effect == "deny" and not path.startswith(("/proc/", "/dev/")):
