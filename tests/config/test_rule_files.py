@@ -105,7 +105,7 @@ def test_a_rule_is_normalised_or_named(written, as_deny, as_allow):
         ({"hooks": {"PreToolUse": [GUARD | {"matcher": "Bash("}]}}, ["gap"]),
         *(
             ({"hooks": {"PreToolUse": [{"hooks": [{"command": "x"} | more]}]}}, ["gap"])
-            for more in ({"type": "http"}, {"if": "Bash(a)"}, {"async": True}, {"shell": "pwsh"})
+            for more in ({"type": "http"}, {"if": "a == b"}, {"async": True}, {"shell": "pwsh"})
         ),
     ],
 )

@@ -1,17 +1,18 @@
-"""The Read and Edit rules that bind a hook. All of it blocks.
+"""The Read and Edit rules that bind a hook, and the paths in its matcher. All of it blocks.
 
 Rules bind hooks because a hook may run the agent's code, and its output reaches the model.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from subagentd.config.rules.definitions import Hook, Rule
+from subagentd.config.rules.definitions import Hook, Rule, is_from_type
 from subagentd.policy.hook_scripts import scripts_in, with_its_folder
 from subagentd.policy.known_places import PROTECTED_NAMES
 from subagentd.policy.path_rules import PathRules, limiting_paths, spellings_of
+from subagentd.policy.paths import PathPolicy
 from subagentd.policy.rules import is_within
 
 _MAX_NEIGHBOURS = 500
@@ -30,6 +31,19 @@ def rules_binding(
     own = _own_files(hook, project, home)
     hiding = set(PathRules(reading, project, cwd, home).for_tool("deny", "Read", own))
     return tuple(replace(rule, tool="Edit") if rule in hiding else rule for rule in rules)
+
+
+def fits_any(
+    hook: Hook, patterns: list[str], paths: Iterable[str], policy: PathPolicy, checkout: str | None
+) -> bool:
+    """The patterns are read as those of a deny rule in the hook's file."""
+    project = checkout or policy.root
+    is_projects = is_from_type(hook) or is_within(hook.source, project)
+    anchor = project if is_projects else os.path.dirname(hook.source)
+    rules = [Rule("deny", "Read", pattern, hook.source, anchor) for pattern in patterns]
+    moves = [(policy.root, project), (policy.scratch, "/tmp")]
+    found = PathRules(rules, policy.root, policy.cwd, policy.home, moves)
+    return any(found.for_tool("deny", "Read", paths))
 
 
 def _own_files(hook: Hook, project: str, home: str) -> Iterator[str]:

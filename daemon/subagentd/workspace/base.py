@@ -72,6 +72,9 @@ class Workspace(Protocol):
     async def permit_hook(self, hook: Hook) -> PermittedHook:
         """Ask for any consent that one of the run's hooks needs. Raises Denied."""
 
+    def fits_hook(self, hook: Hook, patterns: list[str], path: str) -> bool:
+        """Blocks. Whether a path that a model gave fits a pattern in the hook's matcher."""
+
     def real_path(self, path: str) -> str:
         """Blocks. Where a path leads, as commands have it. If that is unknown, the path itself."""
 

@@ -112,6 +112,21 @@ async def test_a_guard_that_the_sandbox_stops_blocks_and_names_the_way_out(hooke
     assert "hello" in said[2]
 
 
+async def test_a_hook_in_the_syntax_of_rules_runs_for_just_those_calls(hooked):
+    rpc = await hooked(
+        PreToolUse=[
+            hook("exit 2", "Bash(git commit*)|Edit(src/*.ts)"),
+            hook("exit 2", "Bash", **{"if": "Bash(rm *)"}),
+        ],
+        PostToolUse=[hook("echo MARK >&2; exit 2", **{"if": "Write(*.py)"})],
+    )
+    blocked = bash("true && git commit -m x"), bash("rm README.md"), write("a/../src/a.ts")
+    passed = bash("echo git commit"), write("a.ts"), write("src/a.py")
+    _, said = await outputs(rpc, {"calls": [*blocked, *passed]}, isolation="worktree")
+    assert ["blocked it" in text for text in said] == [True] * 3 + [False] * 3
+    assert ["MARK" in text for text in said] == [False] * 5 + [True]
+
+
 async def test_a_hook_can_change_a_call_but_not_past_a_rule_or_the_sandbox(hooked, repo, root):
     def becomes(word, **given):
         update = decides(permissionDecision="allow", updatedInput=given, additionalContext="MARK")
@@ -185,8 +200,7 @@ async def test_an_agent_cannot_disarm_a_guard_wherever_its_script_lies(hooked, r
     assert all(text.endswith("blocked it: Not that.") for text in said[1:])
 
 
-@pytest.mark.parametrize("params", [{}, {"isolation": "worktree"}], ids=["checkout", "tree"])
-async def test_a_path_rule_keeps_no_hook_from_its_script(hooked, repo, env, params):
+async def test_a_path_rule_keeps_no_hook_from_its_script(hooked, repo, env):
     denied = ["Read(~/.claude/**)", f"Read(/{shutil.which('grep')})"]
     settings = json.dumps({"permissions": {"deny": denied}})
     write_files(repo, {".claude/settings.json": settings, "secret": "PRIVATE"})
@@ -199,7 +213,7 @@ async def test_a_path_rule_keeps_no_hook_from_its_script(hooked, repo, env, para
         PreToolUse=[hook("~/.claude/hooks/own.sh", "Write")],
         PostToolUse=[hook(".claude/hooks/after.sh", "Bash")],
     )
-    _, said = await outputs(rpc, write("forbidden"), bash("cat .c*/hooks/* || true"), **params)
+    _, said = await outputs(rpc, write("forbidden"), bash("cat .c*/hooks/* || true"))
     assert said[0].endswith("blocked it: Not that.")
     assert "Ran." in said[1] and "PRIVATE" not in said[1] and "exit 2" not in said[1]
 

@@ -6,6 +6,7 @@ from subagent_protocol.wire import Value
 
 Effect = Literal["allow", "ask", "deny"]
 HookEvent = Literal["PreToolUse", "PostToolUse", "SubagentStart", "SubagentStop"]
+TOOL_EVENTS: tuple[HookEvent, ...] = ("PreToolUse", "PostToolUse")
 
 
 class Rule(Value, frozen=True):
@@ -26,7 +27,7 @@ class Rule(Value, frozen=True):
 class Hook(Value, frozen=True):
     event: HookEvent
     matcher: str
-    """As it is written. An empty one matches all."""
+    """As it is written, or narrowed by its `if`. An empty one matches all."""
     command: str
     seconds: float
     source: str

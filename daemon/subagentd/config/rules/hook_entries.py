@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, get_args
 from subagent_protocol.errors import quote
 from subagent_protocol.spelling import fold
 from subagentd.config.formats.field_values import FLAGS, keyword, misspelling_of
-from subagentd.config.rules.definitions import Hook, HookEvent
+from subagentd.config.rules.definitions import TOOL_EVENTS, Hook, HookEvent
+from subagentd.config.rules.hook_conditions import conditions_of, narrowed
 from subagentd.config.rules.syntax import Mistyped, NotHonoured, Unneeded
 
 DEFAULT_SECONDS = 600.0
@@ -77,20 +78,24 @@ def _event(written: str, events: Mapping[str, HookEvent]) -> HookEvent:
 def _hook(event: HookEvent, matcher: object, fields: dict[str, Any], source: str) -> Hook:
     if (kind := fields.get("type", "command")) and keyword(kind) != "command":
         raise NotHonoured(f"has the type {quote(str(kind), 20)}, and only commands are run")
-    if fields.get("if"):
-        raise NotHonoured("has an `if`, which is not supported; test for that in the command")
     if any(FLAGS.get(keyword(str(fields.get(key)))) for key in ("async", "asyncrewake")):
         raise NotHonoured("is asynchronous, which is not supported")
     if "args" not in fields and keyword(fields.get("shell") or "bash") != "bash":
         raise NotHonoured("needs a shell other than bash")
-    return Hook(event, _matcher(matcher), _command(fields), _seconds(fields), source)
+    taken = _matcher(event, "" if matcher is None else matcher, fields.get("if"))
+    return Hook(event, taken, _command(fields), _seconds(fields), source)
 
 
-def _matcher(matcher: object) -> str:
-    if matcher is None:
-        return ""
+def _matcher(event: HookEvent, matcher: object, condition: object) -> str:
+    """An `if` becomes part of it, so that trust and listings have it too."""
     if not isinstance(matcher, str):
         raise NotHonoured("has a matcher that is not a string")
+    if event in TOOL_EVENTS:
+        matcher = narrowed(matcher, condition) if condition else matcher
+        if conditions_of(matcher):
+            return matcher
+    elif condition:
+        raise NotHonoured("has an `if`, which is only for the events of tools")
     try:
         re.compile("" if matcher.strip() == "*" else matcher)
     except (re.error, RecursionError, OverflowError):

@@ -24,7 +24,7 @@ _UNSURE = (
 
 async def check_command(rules: Sequence[Rule], command: str, approver: Approver) -> bool:
     """Raises Denied, or asks, as the rules say. Returns whether they allow all of it."""
-    if (limits := restrictions(rules)) and (found := await _first_match(limits, command)):
+    if (limits := restrictions(rules)) and (found := await first_rule_met(limits, command)):
         index, is_certain = found
         await enforce(limits[index], f"bash {command}", approver, "" if is_certain else _UNSURE)
         return False
@@ -32,7 +32,7 @@ async def check_command(rules: Sequence[Rule], command: str, approver: Approver)
     return bool(allowed) and is_allowed(allowed, command)
 
 
-async def _first_match(rules: list[Rule], command: str) -> tuple[int, bool] | None:
+async def first_rule_met(rules: list[Rule], command: str) -> tuple[int, bool] | None:
     specifiers = [rule.specifier for rule in rules]
     if is_quick_to_parse(command):
         return first_match(specifiers, command)

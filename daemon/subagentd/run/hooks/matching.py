@@ -6,11 +6,11 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from subagentd.config.rules.hook_conditions import NAMES, takes_all
 from subagentd.util.child_process import ChildFailed, ask_module
 
 PATTERN_SECONDS = 5
 _MAX_REMEMBERED = 1000
-_NAMES = re.compile(r"[\w ,|-]+")
 _remembered: dict[bytes, list[str] | str] = {}
 
 
@@ -20,9 +20,9 @@ class BadMatcher(Exception):
 
 async def matched(matcher: str, names: Sequence[str]) -> set[str]:
     """Those of `names` that it takes. Raises BadMatcher."""
-    if matcher.strip() in ("", "*", ".*"):
+    if takes_all(matcher):
         return set(names)
-    if _NAMES.fullmatch(matcher):
+    if NAMES.fullmatch(matcher):
         return {name.strip() for name in re.split("[|,]", matcher)}.intersection(names)
     question = json.dumps([matcher, names]).encode()
     if (answer := _remembered.get(question)) is None:

@@ -9,7 +9,8 @@ import msgspec
 
 from subagent_protocol.errors import quote
 from subagent_protocol.records import Reason, Status
-from subagentd.config.rules.definitions import Hook, HookEvent
+from subagentd.config.rules.definitions import TOOL_EVENTS, Hook, HookEvent
+from subagentd.config.rules.hook_conditions import conditions_of
 from subagentd.policy.access import Denied
 from subagentd.run.hooks.matching import BadMatcher, matched
 from subagentd.run.hooks.verdict import Verdict, missing, verdict_of
@@ -42,7 +43,12 @@ class HookRunner:
         """The event's hooks, each with those of `names` that it takes."""
         found = []
         for hook in self._state.spec.hooks or ():
-            if hook.event == event:
+            if hook.event != event:
+                continue
+            if event in TOOL_EVENTS and (conditions := conditions_of(hook.matcher)):
+                tools = {tool for each in conditions for tool in each.tools}
+                found.append((hook, tools.intersection(names)))
+            else:
                 try:
                     found.append((hook, await matched(hook.matcher, names)))
                 except BadMatcher as error:

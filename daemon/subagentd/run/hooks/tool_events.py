@@ -8,9 +8,10 @@ from typing import Any
 import msgspec
 
 from subagent_protocol.messages import ToolCall
-from subagentd.config.rules.definitions import Hook, HookEvent
+from subagentd.config.rules.definitions import TOOL_EVENTS, Hook, HookEvent
 from subagentd.policy.access import Approver, Denied
 from subagentd.run.hooks import tool_formats
+from subagentd.run.hooks.conditions import is_met
 from subagentd.run.hooks.runner import NOTE_CHARS, HookRunner, ReadyHook
 from subagentd.run.hooks.tool_formats import Input
 from subagentd.run.hooks.verdict import Verdict
@@ -42,11 +43,10 @@ class ToolHooks:
         if not spellings:
             return
         names = [name for each in spellings.values() for name in each]
-        for event in ("PreToolUse", "PostToolUse"):
+        for event in TOOL_EVENTS:
             found = await self._runner.matching(event, names)
             for tool, own in spellings.items():
-                once = {hook.command: hook for hook, taken in found if taken.intersection(own)}
-                self._hooks[event, tool] = list(once.values())
+                self._hooks[event, tool] = [h for h, taken in found if taken.intersection(own)]
 
     async def around(self, call: ToolCall, act: Act) -> ToolOutput:
         """Carry out a call, unless a guard blocks it. Raises ToolError."""
@@ -54,7 +54,12 @@ class ToolHooks:
         try:
             arguments = await self._guard(call, said)
             # Now, because a restart repeats a call that was waiting for an approval.
-            after = [await self._runner.ready(h) for h in self._hooks["PostToolUse", call.name]]
+            commands: set[str] = set()
+            after = [
+                await self._runner.ready(hook)
+                for hook in self._hooks["PostToolUse", call.name]
+                if await self._is_due(hook, call, arguments, commands)
+            ]
             output = await act(arguments)
         except ToolError as error:
             raise ToolError(self._with(str(error), said)) from error
@@ -62,12 +67,23 @@ class ToolHooks:
         text = await self._follow(call, self._inputs(call, arguments), text, after, said)
         return TextWithImages(self._with(text, said), images)
 
+    async def _is_due(
+        self, hook: Hook, call: ToolCall, arguments: dict[str, Any], commands: set[str]
+    ) -> bool:
+        """It adds to `commands`, so that each runs once for a call."""
+        if hook.command in commands:
+            return False
+        if await is_met(hook, call.name, self._inputs(call, arguments)[0], self._workspace):
+            commands.add(hook.command)
+        return hook.command in commands
+
     async def _guard(self, call: ToolCall, said: list[str]) -> dict[str, Any]:
         """Returns the arguments to run it with."""
-        if not (guards := self._hooks["PreToolUse", call.name]):
-            return call.arguments
         runner, arguments, questions = self._runner, call.arguments, []
-        for hook in guards:
+        commands: set[str] = set()
+        for hook in self._hooks["PreToolUse", call.name]:
+            if not await self._is_due(hook, call, arguments, commands):
+                continue
             ready, inputs = await runner.ready(hook), self._inputs(call, arguments)
             updated = []
             for each in inputs:

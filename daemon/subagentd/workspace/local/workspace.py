@@ -248,6 +248,12 @@ class LocalWorkspace:
         )
         return await self._hooks.permit(hook)
 
+    def fits_hook(self, hook: Hook, patterns: list[str], path: str) -> bool:
+        from subagentd.policy.hook_rules import fits_any
+
+        paths = map(self.files.on_host, (os.path.normpath(path), self.real_path(path)))
+        return fits_any(hook, patterns, paths, self.files.reading, self._context.isolated_from)
+
     def real_path(self, path: str) -> str:
         with contextlib.suppress(Denied, OSError, ValueError):
             real = self.files.resolve(path)
