@@ -189,6 +189,7 @@ class Round:
         checks = list(dict.fromkeys(step.check.command for step in steps if step.check))
         if last.candidate.options.pr:
             opened = await self._publisher.open_pull_request(last.candidate, last.proposal, checks)
+            opened.notes += last.proposal.notes
             opened.notes += last.notes if checks else [*last.notes, NOTHING_CHECKED]
             self.verdicts.append((last.candidate, opened))
             return True

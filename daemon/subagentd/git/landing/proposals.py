@@ -70,6 +70,7 @@ def propose(git: Git, store: TreeStore, state: TreeState, onto: str, wish: Wish)
         advice = (
             "" if work.left_out else f" To resolve that by hand, run `git merge {state.branch}`."
         )
+        advice += "".join(f" {note}" for note in _withdrawn_notes(work))
         problem = f"{state.branch} conflicts with {wish.into} in {listed(conflicts)}"
         raise Mendable(ErrorKind.conflict, f"{problem}. Nothing was changed.{advice}", conflicts)
     if not wish.force and (marked := markers.added(git, onto, tree)):
@@ -168,9 +169,12 @@ def _history_notes(work: OwnWork) -> list[str]:
     notes = [_AGAIN] if work.again else []
     if others := work.predecessors():
         notes.append(_ALONG.format(branches=listed(others.values())))
-    if work.withdrawn:
-        notes.append(_WITHDRAWN.format(commits=listed(each[:12] for each in work.withdrawn)))
-    return notes
+    return notes + _withdrawn_notes(work)
+
+
+def _withdrawn_notes(work: OwnWork) -> list[str]:
+    commits = listed(commit[:12] for commit in work.withdrawn)
+    return [_WITHDRAWN.format(commits=commits)] if commits else []
 
 
 def _on_top(work: OwnWork, tree: str, wish: Wish) -> Proposal:
