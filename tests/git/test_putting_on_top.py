@@ -83,6 +83,7 @@ async def test_work_that_was_put_on_top_lands_once_though_a_successor_has_it(tre
     job = await trees.finish({"a": "1", "bad": ""}, uncommitted=True)
     successor = await trees.finish({"b": "2"}, "next", base=job.record.branch, follows=job)
     await put_on_top(job)
+    git(repo, "commit", "-qm", "Mine", "--allow-empty")  # or both would make the same copy
     ((await job.open()).root / "bad").unlink()
     await job.save()
     for each in (job, successor)[::order]:
