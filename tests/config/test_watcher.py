@@ -70,3 +70,21 @@ async def test_a_failure_is_logged_once_and_the_watching_starts_again(
     while not await subscriber.sees(f"at {loop.time()}"):
         pass
     assert [record.exc_info[1] for record in caplog.records] == [error]
+
+
+async def test_a_change_that_a_shortage_kept_unread_is_read_afterwards(subscriber, monkeypatch):
+    monkeypatch.setattr(watcher_module, "FIRST_RETRY_SECONDS", 0.01)
+    file, shortages = subscriber.file, [OSError(errno.EMFILE, "Too many open files")]
+
+    class ShortOnce:
+        def read_text(self):
+            if (text := file.read_text()) == "second" and shortages:
+                raise shortages.pop()
+            return text
+
+    subscriber.file = ShortOnce()
+    file.with_name("draft").write_text("second")
+    file.with_name("draft").replace(file)
+    while (seen := await subscriber.seen.get())[0] != "second":
+        pass
+    assert seen == ("second", False)

@@ -102,7 +102,10 @@ async def test_a_run_goes_on_as_descriptors_come_back_one_by_one(
     else:
         assert (repo / "log").read_text() == "written\nran\n"
         assert sorted(os.listdir(repo)) == [".git", "README.md", "log"]
-    assert daemon.num_fds() <= before
+    # The watcher may be starting again, and its new watches begin before the old ones end.
+    async with asyncio.timeout(10):
+        while daemon.num_fds() > before:
+            await asyncio.sleep(GRACE_SECONDS)
     assert set(daemon.children()) <= set(children)
 
 

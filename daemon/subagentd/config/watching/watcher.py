@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from subagentd.config.watching.plan import WatchedPaths, WatchPlan, is_affected, plan_watches
+from subagentd.util.shortage import is_shortage
 from subagentd.util.unicode import valid_text
 
 log = logging.getLogger(__name__)
@@ -92,7 +93,9 @@ class Watcher:
     async def _reload(self, reload: Reload) -> None:
         try:
             await reload()
-        except Exception:
+        except Exception as error:
+            if is_shortage(error):  # the change is still unread, and starting again reads it
+                raise
             log.exception("The configuration could not be reloaded.")
         self._to_plan.add(reload)
 
