@@ -171,6 +171,15 @@ async def test_programs_keep_packages_builds_and_git_but_not_the_secrets_there(s
     assert "CANARY" not in await run(workspace, "cat vendor/* 2>&-")
 
 
+@pytest.mark.parametrize("committed", ["dist/\n", "\ufeffdist/  \r\n", "dist/\nout\n!out\n"])
+async def test_an_uncommitted_ignore_line_uncovers_no_folder(sandboxed, root, committed):
+    repo = make_repo(root / "repo", {".gitignore": committed})
+    write_files(repo, dict.fromkeys(["dist/a", "out/a", "bin/a", "lib/build/a"], "CANARY"))
+    write_files(repo, {".gitignore": f"{committed}bin\n", "lib/.gitignore": "build\n"})
+    denied = rules(repo, *(f"Read(/{name}/**)" for name in ("dist", "out", "bin", "lib/build")))
+    assert await run(await sandboxed.open(repo, rules=denied), SHOW_ALL) == "./dist/a:CANARY\n"
+
+
 async def test_what_is_too_much_for_the_sandbox_is_noted_or_refused(sandboxed, folder, monkeypatch):
     monkeypatch.setattr(covers, "MAX_COVERS", 1)
     write_files(folder, dict.fromkeys(["a.pem", "node_modules/b.pem"], "CANARY"))

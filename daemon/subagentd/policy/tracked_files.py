@@ -1,5 +1,6 @@
 """Keeping a tracked file that a rule hides from looking changed to an agent's git. It blocks."""
 
+import codecs
 import contextlib
 import os
 import subprocess
@@ -20,8 +21,17 @@ def tracked_in(git: str, checkout: str, index: str = "", *options: str) -> list[
 
 
 def is_ignored(git: str, checkout: str, path: str) -> bool:
-    """A folder that holds a tracked file is not."""
-    return bool(_run(git, checkout, "", "check-ignore", "--", path))
+    """A folder that holds a tracked file is not, nor is one by a line that an agent could add."""
+    found = _run(git, checkout, "", "check-ignore", "-vz", "--stdin", stdin=os.fsencode(path))
+    if not found:
+        return False
+    source, _, pattern, *_ = found.split(b"\0")
+    if pattern.startswith(b"!"):
+        return False
+    if os.path.basename(source) != b".gitignore":
+        return True
+    staged = _run(git, checkout, "", "cat-file", "blob", f":0:{os.fsdecode(source)}")
+    return pattern in map(bytes.rstrip, staged.removeprefix(codecs.BOM_UTF8).splitlines())
 
 
 def skip_in_tree(git: str, checkout: str, tree: str, is_hidden: Callable[[str], bool]) -> None:
