@@ -5,6 +5,8 @@ import shutil
 from pathlib import Path
 from subprocess import PIPE
 
+import pytest
+
 from tests.support.cli import Cli, finish
 from tests.support.model import HANG, call, steps
 from tests.support.needs import node_modules, program
@@ -15,6 +17,7 @@ async def test_the_bridge_refuses_to_run_without_pipes(env, repo, idle_daemon):
     assert (done.status, "An editor starts" in done.err) == (2, True)
 
 
+@pytest.mark.slow
 async def test_npms_client_prompts_permits_cancels_and_loads(idle_daemon, env, root, repo):
     (root / "node_modules").symlink_to(node_modules("@agentclientprotocol/sdk"))
     script = shutil.copy(Path(__file__).with_name("client.mjs"), root)

@@ -15,6 +15,8 @@ from tests.support.daemon import Refused
 from tests.support.model import call, steps
 from tests.support.repo import git, make_repo, write_files
 
+pytestmark = pytest.mark.slow
+
 KILLS = int(os.environ.get("SUBAGENTD_KILLS", 20))
 BACKLOG = 12
 

@@ -18,6 +18,8 @@ from tests.support.daemon import Refused
 from tests.support.model import call, steps
 from tests.support.repo import write_files
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["README.md", "a.txt", "local.cfg", "src/b.txt", "src/deep/c.txt"]
 PAUSE = call("ask_parent", question="Next?")
 SEEDS = range(int(os.environ.get("SUBAGENTD_UNDO_SEEDS", "6")))

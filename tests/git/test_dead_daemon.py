@@ -12,6 +12,8 @@ from tests.git.trap import GIT, SWITCH
 from tests.support.model import call, steps
 from tests.support.repo import git, make_repo, write_files
 
+pytestmark = pytest.mark.slow
+
 WRITE = steps(call("write", path="a", content="text\n"))
 
 

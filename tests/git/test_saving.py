@@ -245,6 +245,8 @@ async def test_removal_follows_no_link_and_copes_with_locked_folders(trees, root
     assert list((trees.state / "worktrees/.spent").iterdir()) == []
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(180)
 async def test_a_save_that_is_cut_off_at_any_step_can_be_finished(trees, repo, root, monkeypatch):
     fuse = root / "fuse"
     script = f"""#!/bin/sh

@@ -117,6 +117,7 @@ def is_green(files):
 
 
 @pytest.mark.timeout(180)
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 async def test_the_target_stays_green_and_whole_and_all_lands_once(idle_daemon, repo, seed):
     rng, daemon, person = random.Random(seed), idle_daemon, Person(repo)

@@ -1,11 +1,15 @@
 import signal
 
+import pytest
+
 from subagent_protocol.places import Places
 from tests.clients.team import BOSS, SLOW_CHECK, delegate
 from tests.landing.support import work
 from tests.support.model import HANG, call, steps
 from tests.support.needs import require
 from tests.support.repo import write_files
+
+pytestmark = pytest.mark.slow
 
 SLOW = {"chunks": 1000, "delay_ms": 30}
 

@@ -22,8 +22,11 @@ PRELOADED = (
     "subagentd.providers.http",
     "subagentd.util.event_loop",
     "encodings.idna",
+    "git",
+    "psutil",
     "uvloop",
     "watchfiles",
+    "yaml",
 )
 
 
@@ -59,7 +62,8 @@ def _zygote():
     ours, theirs = socket.socketpair()
     with theirs:
         command = [sys.executable, "-P", __file__]
-        process = subprocess.Popen(command, stdin=theirs, env={"LANG": "C.UTF-8"})
+        env = {"LANG": "C.UTF-8", "PATH": os.environ["PATH"]}
+        process = subprocess.Popen(command, stdin=theirs, env=env)
     atexit.register(process.wait)
     atexit.register(ours.close)
     return ours

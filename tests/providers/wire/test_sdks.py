@@ -14,6 +14,8 @@ from subagent_protocol.records import Usage
 from tests.providers.wire.talks import CHAT, MESSAGES, RESPONSES, on_every_api, picture
 from tests.support.model import call, steps
 
+pytestmark = pytest.mark.slow
+
 BILL = {"input_tokens": 100, "cached_tokens": 60, "output_tokens": 9}
 RICH = {"thinking": "hm é", "chunks": 2, "text": "😀", "calls": [call("a", n=[1]), call("b")]}
 
