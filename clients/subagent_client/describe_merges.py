@@ -46,7 +46,3 @@ def overlaps(state: Landing) -> str | None:
 
 def is_queued(record: AgentRecord) -> bool:
     return bool(record.landing and record.landing.state == "queued")
-
-
-def has_landed(record: AgentRecord) -> bool:
-    return bool(record.landing and record.landing.state in ("merged", "pushed"))

@@ -123,9 +123,13 @@ class Landing(Wire):
     more_overlaps: bool = False
 
     @property
+    def has_landed(self) -> bool:
+        return self.state in ("merged", "pushed")
+
+    @property
     def is_open(self) -> bool:
         """Whether the work has yet to reach a branch of the person's."""
-        return self.state not in ("merged", "pushed") or self.url is not None
+        return not self.has_landed or self.url is not None
 
 
 class Attempt(Value, frozen=True):
@@ -211,3 +215,7 @@ class AgentRecord(Wire, kw_only=True):
     runner: RunnerInfo | None = None
     ports: tuple[Port, ...] = ()
     output: Any = UNSET
+
+    @property
+    def has_landed(self) -> bool:
+        return bool(self.landing and self.landing.has_landed)

@@ -30,13 +30,13 @@ def report(
 
 def exit_status(record: AgentRecord) -> ExitStatus:
     """An agent that changed nothing has no `landing`."""
-    is_left_out = record.auto_merge and record.landing and not describe_merges.has_landed(record)
+    is_left_out = record.auto_merge and record.landing and not record.has_landed
     return ExitStatus.OK if record.status.succeeded and not is_left_out else ExitStatus.FAILED
 
 
 def print_landing(record: AgentRecord) -> None:
     landing = record.landing
-    if landing and (describe_merges.has_landed(record) or describe_merges.is_queued(record)):
+    if landing and (record.has_landed or describe_merges.is_queued(record)):
         output.note(f"It is {describe_merges.landing(landing)}{'' if landing.url else '.'}")
     elif landing and landing.reason:
         output.note(f"It stayed out: {landing.reason}")

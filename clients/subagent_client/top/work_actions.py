@@ -42,7 +42,7 @@ async def act(view: View, agent: Agent, key: str) -> None:
             dialog = ConfirmDialog(question, start(_undo))
         case "discard":
             # What was asked about is all that may go: the daemon refuses work that has come since.
-            force = bool(record.worktree) and not describe_merges.has_landed(record)
+            force = bool(record.worktree) and not record.has_landed
             question = f"Discard {label} and its conversation? {_loss(agent)}"
             dialog = ConfirmDialog(question, start(partial(_discard, force=force)))
         case _:
@@ -56,7 +56,7 @@ async def act(view: View, agent: Agent, key: str) -> None:
 def _loss(agent: Agent) -> str:
     if not (tree := agent.record.worktree):
         return "Any changes that it made to your files stay, and can no longer be undone."
-    if describe_merges.has_landed(agent.record):
+    if agent.record.has_landed:
         return "What has landed stays."
     return f"Its unmerged work ({describe.diffstat(tree.diffstat)}) is deleted."
 

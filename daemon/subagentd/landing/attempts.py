@@ -54,14 +54,11 @@ def _rank(record: AgentRecord) -> tuple[float, ...]:
 def rivals_among(records: Sequence[AgentRecord], *, force: bool) -> dict[str, RpcError]:
     """By id, the refusal of each that could land together with another attempt at its task."""
 
-    def has_landed(record: AgentRecord) -> bool:
-        return bool(record.landing and record.landing.state in ("merged", "pushed"))
-
     rivals = [
         (record, record.attempt.task)
         for record in records
         if record.attempt
-        and (force or has_landed(record) or record.status.succeeded or not record.status.ended)
+        and (force or record.has_landed or record.status.succeeded or not record.status.ended)
     ]
     counts = Counter(task for _, task in rivals)
     return {
@@ -71,5 +68,5 @@ def rivals_among(records: Sequence[AgentRecord], *, force: bool) -> dict[str, Rp
             f"`subagent compare {shlex.quote(record.group or '')}`, and merge that one alone.",
         )
         for record, task in rivals
-        if counts[task] > 1 and not has_landed(record)
+        if counts[task] > 1 and not record.has_landed
     }

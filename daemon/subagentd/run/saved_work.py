@@ -39,7 +39,7 @@ async def update_landing(
 def _next(last: Landing | None, found: Standing, is_changed: bool) -> Landing | None:
     if last and last.state == "queued":
         return last
-    if last and last.state in ("merged", "pushed"):
+    if last and last.has_landed:
         # Only of a commit that the queue made here can we tell that the person has dropped it.
         may_be_dropped = last.state == "merged" and last.commit
         if found.is_merged or not found.content or not (is_changed or may_be_dropped):

@@ -352,7 +352,7 @@ class RunState:
 
     def _forget_landed_messages(self) -> None:
         landing = self.record.landing
-        if landing and landing.state in ("merged", "pushed") and not landing.url:
+        if landing and not landing.is_open:
             self.progress.messages = ()
 
     def set_saved_work(self, landing: Landing | None, found: Standing, stamp: str) -> None:
