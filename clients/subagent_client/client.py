@@ -90,6 +90,7 @@ class RunOptions(TypedDict, total=False):
     output_schema: dict[str, Any] | None
     network: bool | None
     approve_all: bool
+    unattended: bool
     foreground: bool
 
 

@@ -30,6 +30,7 @@ class RunOptions(Params, kw_only=True):
     A `prompt` of `/NAME arguments` stands for a saved prompt.
     With `merge`, its work joins the merge queue when the run succeeds. `fix` is that of the merge.
     `noCheck` runs it without the check of its type, the settings or its earlier runs.
+    With `unattended`, nothing in the run or its children waits for a person.
     """
 
     prompt: NonBlank
@@ -49,6 +50,7 @@ class RunOptions(Params, kw_only=True):
     output_schema: dict[str, Any] | None = None
     network: bool | None = None
     approve_all: bool = False
+    unattended: bool = False
     foreground: bool = False
     caller: Literal["person", "model"] = "person"
     env: Environment | None = None
@@ -99,7 +101,7 @@ class Steer(AgentRef, kw_only=True):
 
 
 class Resume(RunOptions, kw_only=True):
-    """What is left out stays as it was, except `foreground` and `approveAll`."""
+    """What is left out stays as it was, except `foreground`, `approveAll` and `unattended`."""
 
     id: Label
     cwd: Folder | None = None

@@ -41,5 +41,6 @@ async def prepare(
         id=candidate.state.record.id,
         prompt="\n\n".join(parts),
         approve_all=candidate.options.approve_all,
+        unattended=bool(candidate.state.spec.unattended),
         env=None if caller is None else dict(caller),
     )

@@ -62,6 +62,7 @@ class EachRun:
             caps=caps_for(asked, settings, tokens_are_set=tokens_are_set),
             asked_caps=asked,
             merge=merge_choice(request, spec.merge),
+            unattended=(parent.spec.unattended if parent else request.unattended) or UNSET,
             proxies=routes_without_logins(finder.credentials) or UNSET,
             fallback_models=spec.fallback_models
             if request.fallback_models is None

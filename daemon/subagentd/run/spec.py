@@ -66,6 +66,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     """Its work joins the merge queue when a run succeeds, with or without the option `fix`."""
     situations: dict[int, str] | UnsetType = UNSET
     """By the position of each run's prompt, what the model is told with it. Empty if no news."""
+    unattended: bool | UnsetType = UNSET
+    """No one is there to approve or answer, so nothing waits for that. Unset, never False."""
 
     @property
     def stored_variables(self) -> dict[str, str]:
