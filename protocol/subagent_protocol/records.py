@@ -40,6 +40,7 @@ class Reason(StrEnum):
     CHILDREN = "children"
     QUESTION = "question"
     APPROVAL = "approval"
+    RATE_LIMIT = "rateLimit"
     TURN_LIMIT = "turnLimit"
     BUDGET = "budget"
     TIMEOUT = "timeout"
@@ -144,6 +145,17 @@ class Question(Wire):
     deadline: Timestamp
 
 
+class Retry(Value, frozen=True):
+    """A wait for a provider that is limited, overloaded or out of reach, as `cause` says.
+
+    It began at `since`. The next try is at `at`, or later if other agents are ahead in line.
+    """
+
+    at: Timestamp
+    since: Timestamp
+    cause: str
+
+
 class Check(Wire, omit_defaults=False):
     """`passed` is null until the command has run. `output` is the end of its last run's."""
 
@@ -211,6 +223,7 @@ class AgentRecord(Wire, kw_only=True):
     after: tuple[str, ...] = ()
     forked_from: str | None = None
     question: Question | None = None
+    retry: Retry | None = None
     check: Check | None = None
     runner: RunnerInfo | None = None
     ports: tuple[Port, ...] = ()

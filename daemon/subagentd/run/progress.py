@@ -7,7 +7,7 @@ from msgspec import UNSET, UnsetType, field
 from msgspec.structs import replace
 
 from subagent_protocol.approvals import Approval, ApprovalAnswered, Asked, Grant, Permission
-from subagent_protocol.wire import Value, Wire
+from subagent_protocol.wire import Timestamp, Value, Wire
 from subagentd.admission.budget import Spent
 from subagentd.run.outcome import Outcome
 
@@ -82,6 +82,10 @@ class Progress(Wire, kw_only=True):
     schema_mismatches: int = field(default=0, name="misfits")
     start_hooks_ran: bool | UnsetType = UNSET
     stop_hook_objections: int | UnsetType = UNSET
+    retrying_since: Timestamp | UnsetType = UNSET
+    """When it began to wait for a provider, which has not answered it since."""
+    waited_ms: int | UnsetType = UNSET
+    """All its earlier waits for providers."""
     children: list[str] = []
     """Those whose runs are under way."""
     descendants: int = 0

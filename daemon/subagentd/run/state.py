@@ -18,6 +18,7 @@ from subagent_protocol.records import (
     Port,
     Question,
     Reason,
+    Retry,
     RunnerInfo,
     Status,
     Usage,
@@ -121,6 +122,19 @@ class RunState:
     def wait(self, reason: Reason) -> None:
         if self._move(Event.WAIT) is Phase.WAITING:
             self._set_status(Status.WAITING, reason)
+
+    def set_retry(self, retry: Retry) -> None:
+        """The record shows it for as long as the run waits for the reason `rateLimit`."""
+        is_news, self.record.retry = retry != self.record.retry, retry
+        self.progress.retrying_since = retry.since
+        if is_news and self.record.reason is Reason.RATE_LIMIT:
+            self._updated()
+
+    def end_retries(self) -> None:
+        if since := self.progress.retrying_since:
+            self.progress.waited_ms = (self.progress.waited_ms or 0) + max(0, now() - since)
+            self.progress.retrying_since = UNSET
+            self._save()
 
     def decide(self, outcome: Outcome) -> None:
         """The first outcome stands."""
@@ -410,6 +424,8 @@ class RunState:
     ) -> None:
         if (status, reason) != (self.record.status, self.record.reason):
             self.record.status, self.record.reason = status, reason
+            if reason is not Reason.RATE_LIMIT:
+                self.record.retry = None
             self.emit(name, self.record)
             if change := self._status_change:
                 self._status_change = None
