@@ -20,6 +20,7 @@ from subagent_protocol.attachments import Attachment
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.execution import PROGRESS, Exec, ExecProgress
 from subagent_protocol.groups import CompareGroup, Comparison, GroupState, WaitForGroup
+from subagent_protocol.inbox import Inbox, ListInbox
 from subagent_protocol.merges import Merge, MergeAll, Merged, MergeResult
 from subagent_protocol.messages import Message
 from subagent_protocol.methods import Method, P, R
@@ -47,6 +48,7 @@ REPEATABLE = frozenset(
         methods.GROUP_LIST,
         methods.GROUP_SET,
         methods.GROUP_WAIT,
+        methods.INBOX_LIST,
         methods.INITIALIZE,
         methods.LIST,
         methods.MERGE_WAIT,
@@ -240,6 +242,11 @@ class Client:
     async def compare(self, group: str, *, task: str | None = None) -> Comparison:
         request = CompareGroup(group=group, cwd=self.cwd, task=task)
         return await self.call(methods.GROUP_COMPARE, request)
+
+    async def inbox(self, *, project: bool = False, limit: int | None = None) -> Inbox:
+        """What needs a person. With `project`, only in the project that holds `cwd`."""
+        request = ListInbox(cwd=self.cwd if project else None, limit=limit or 0)
+        return await self.call(methods.INBOX_LIST, request)
 
     async def get(self, agent: str) -> AgentRecord:
         return await self.call(methods.GET, params.AgentRef(id=agent, cwd=self.cwd))

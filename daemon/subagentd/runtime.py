@@ -24,6 +24,7 @@ from subagentd.admission.daily_spend import DailySpend
 from subagentd.admission.groups import Groups
 from subagentd.admission.limits import Admission
 from subagentd.agents.delegation import DelegationTools
+from subagentd.agents.inbox import InboxService
 from subagentd.agents.manager import AgentManager
 from subagentd.agents.pending_requests import PendingRequests
 from subagentd.agents.recovery import Recovery
@@ -221,6 +222,7 @@ class SubagentRuntime:
         )
         self.comments = Comments(CommentStore(self._database), self.registry, self.agents, services)
         self.standings = Standings(self.registry, services)
+        self.inbox = InboxService(self.registry)
         self.attempts = Attempts(self.registry, self.groups, self.standings)
         self.group_removal = GroupRemoval(self.registry, self.groups, self.standings, self.removal)
         self.undo = UndoService(self.registry, services)

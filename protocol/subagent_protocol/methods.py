@@ -7,6 +7,7 @@ from subagent_protocol import (
     approvals,
     comments,
     groups,
+    inbox,
     merges,
     models,
     params,
@@ -163,6 +164,7 @@ WORKFLOW_RETRY = Method(
     workflows.WorkflowRun,
     "Go on from the steps that failed.",
 )
+INBOX_LIST = Method("inbox.list", inbox.ListInbox, inbox.Inbox, "List all that needs a person.")
 APPROVALS_LIST = Method(
     "approvals.list", approvals.ListApprovals, approvals.ApprovalList, "List open approvals."
 )

@@ -14,6 +14,7 @@ from subagent_protocol.settings import Settings
 from subagent_protocol.usage import GetUsage, UsageReport
 from subagent_protocol.wire import Params
 from subagentd.admission.groups import Groups
+from subagentd.agents.inbox import InboxService
 from subagentd.agents.manager import AgentManager
 from subagentd.agents.pending_requests import PendingRequests
 from subagentd.agents.recovery import Recovery
@@ -54,6 +55,7 @@ class Runtime(Protocol):
     requests: PendingRequests
     registry: AgentRegistry
     groups: Groups
+    inbox: InboxService
     keys: KeyStore
     recovery: Recovery
     retention: Retention
@@ -174,6 +176,7 @@ def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> N
 
 def _review_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> None:
     route, comments = dispatcher.route, runtime.comments
+    route(methods.INBOX_LIST, lambda request, _: runtime.inbox.listing(request))
     route(methods.GROUP_COMPARE, lambda request, _: runtime.attempts.compare(request))
     route(methods.GROUP_REMOVE, lambda request, _: runtime.group_removal.remove(request))
     route(methods.COMMENT_ADD, lambda request, c: comments.add(request, c.connection.turn))
