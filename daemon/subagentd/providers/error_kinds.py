@@ -27,6 +27,11 @@ _WINDOW = re.compile(
 _NO_CREDIT = (
     r"insufficient.(quota|balance|credits|funds)|credit balance|billing_(error|hard_limit)"
     r"|spend(ing)? limit|all available credits|specified.{0,20} usage limits"
+    r"|credits are depleted|spending cap|exceeded_current_quota|usage_not_included"
+)
+_NO_QUOTA = r"\blimit:? 0(?![.,]?\d)"  # Gemini and OpenAI, for a model that the plan lacks
+_TOKENS_A_MINUTE = re.compile(  # OpenAI, Groq
+    r"\(I?TPM\): Limit (\d{1,12}), (?:Used \d+, )?Requested ~?(\d{1,12})", re.I
 )
 _NO_MODEL = (
     r"model_(not_found|decommissioned)|(invalid|unknown|no such) model\b|not a valid model"
@@ -45,8 +50,10 @@ def classify(status: int | None, message: str) -> ProviderErrorKind | None:
         return "rejected"
     if status == 402 or says(_NO_CREDIT):
         return "unavailable"
+    if _exceeded_minute(message):
+        return "overflow"
     if status == 429:  # also when it speaks of too many tokens, since it means those of a minute
-        return None
+        return "unavailable" if says(_NO_QUOTA) else None
     if says(_OVERFLOW):
         return "overflow"
     if status == 413 or says(r"\brequest_too_large\b"):
@@ -58,7 +65,13 @@ def classify(status: int | None, message: str) -> ProviderErrorKind | None:
 
 def stated_window(message: str) -> int | None:
     found = _WINDOW.search(message)
-    return (int(next(filter(None, found.groups()))) or None) if found else None
+    return (int(next(filter(None, found.groups()))) or None) if found else _exceeded_minute(message)
+
+
+def _exceeded_minute(message: str) -> int | None:
+    """The limit on tokens a minute, if this one request is over it: then no wait can help."""
+    found = _TOKENS_A_MINUTE.search(message)
+    return int(found[1]) if found and 0 < int(found[1]) < int(found[2]) else None
 
 
 def may_be_images(status: int | None, message: str, kind: ProviderErrorKind | None) -> bool:

@@ -1,17 +1,22 @@
 """One failed attempt, and turning what a server said into a line that a person can read."""
 
+import contextlib
 import html
 import json
 import re
+import time
+from collections.abc import Mapping
 from typing import Any
 
 from subagentd.policy.secrets import Secrets
+from subagentd.providers.asked_wait import asked_wait
 from subagentd.providers.base import Model, ProviderError, ProviderErrorKind
 from subagentd.providers.error_kinds import classify, may_be_images, stated_window
 from subagentd.providers.text import BAD_JSON
 from subagentd.util.unicode import valid_text
 
 MAX_MESSAGE_CHARS = 800
+_SEARCHED_CHARS = 8192  # for a wait
 # Errors inside a stream have no status, but some have a name that stands for one.
 _STATUSES = {
     "invalid_request_error": 400,
@@ -21,6 +26,9 @@ _STATUSES = {
     "not_found_error": 404,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
+    "too_many_requests": 429,
+    "usage_limit_reached": 429,
+    "overloaded_error": 529,
 }
 
 
@@ -37,10 +45,13 @@ class AttemptFailed(Exception):
         kind: ProviderErrorKind | None = None,
         blames_images: bool = False,
         hung_up: bool = False,
+        status: int | None = None,
     ) -> None:
         super().__init__(summary)
         self.summary, self.detail = summary, detail
         self.retry, self.retry_after = retry, retry_after
+        self.status = status
+        """The HTTP status, or the one that an error inside a stream stands for."""
         self.blames_images = blames_images
         self.hung_up = hung_up
         """The server closed the connection before it said anything."""
@@ -65,7 +76,7 @@ def is_transient(status: int) -> bool:
 
 
 def http_failure(
-    model: Model, status: int, body: bytes, retry_after: float | None
+    model: Model, status: int, body: bytes, headers: Mapping[str, str] | None
 ) -> AttemptFailed:
     summary = f"answered HTTP {status}"
     if status in (401, 403):
@@ -76,35 +87,57 @@ def http_failure(
         )
     elif 300 <= status < 400:
         summary += ", a redirect, which is not followed (set baseUrl to the final address)"
-    return _classified(
-        summary, status, describe_body(body), body.decode(errors="replace"), retry_after
-    )
+    return _classified(summary, status, describe_body(body), body.decode(errors="replace"), headers)
 
 
 def stream_failure(error: Any) -> AttemptFailed:
     """An error inside an HTTP 200 answer is transient, unless it shows that it is not."""
-    fields = error if isinstance(error, dict) else {}
-    code, type_name = str(fields.get("code")), str(fields.get("type"))
-    named = _STATUSES.get(code) or _STATUSES.get(type_name)
-    status = int(code) if re.fullmatch(r"[45]\d\d", code) else named
     return _classified(
-        "reported an error in mid-answer", status, _describe(error), json.dumps(error)
+        "reported an error in mid-answer", _status_of(error), _describe(error), json.dumps(error)
     )
 
 
+def no_stream_failure(body: bytes, headers: Mapping[str, str]) -> AttemptFailed:
+    """A gateway may send HTTP 200 before it knows, and then a passing error as plain JSON."""
+    summary, message = "answered with no event stream", describe_body(body)
+    with contextlib.suppress(*BAD_JSON):
+        if (status := _status_of(json.loads(body))) and is_transient(status):
+            return _classified(summary, status, message, body.decode(errors="replace"), headers)
+    return AttemptFailed(summary, message, retry=False)
+
+
+def _status_of(error: Any) -> int | None:
+    if isinstance(error, list) and error:  # Gemini
+        error = error[0]
+    if not isinstance(error, dict):
+        return None
+    if isinstance(error.get("error"), dict):
+        error = error["error"]
+    code, type_name = str(error.get("code")), str(error.get("type"))
+    named = _STATUSES.get(code) or _STATUSES.get(type_name)
+    return int(code) if re.fullmatch(r"[45]\d\d", code) else named
+
+
 def _classified(
-    summary: str, status: int | None, message: str, raw: str, retry_after: float | None = None
+    summary: str,
+    status: int | None,
+    message: str,
+    raw: str,
+    headers: Mapping[str, str] | None = None,
 ) -> AttemptFailed:
     # Only the message's start and the codes count: the rest may echo the conversation.
     codes = re.findall(r'(?<!\\)"(?:code|type)":\s*"(\w+)"', raw)
     words = " ".join([message[:MAX_MESSAGE_CHARS], *codes[:8]])
     kind = classify(status, words)
     retry = kind is None and (status is None or is_transient(status))
+    said, raw = message[:_SEARCHED_CHARS], raw[:_SEARCHED_CHARS]
+    wait = asked_wait(headers or {}, said, raw, time.time(), is_limit=status == 429)
     return AttemptFailed(
         summary,
         message,
         retry=retry,
-        retry_after=retry_after,
+        retry_after=wait if retry else None,
+        status=status,
         kind=kind,
         blames_images=may_be_images(status, words, kind),
     )

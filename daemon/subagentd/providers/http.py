@@ -2,11 +2,9 @@
 
 import asyncio
 import contextlib
-import re
 import ssl
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from email.utils import mktime_tz, parsedate_tz
 from functools import partial
 from typing import Protocol
 from urllib.parse import urlsplit
@@ -18,7 +16,7 @@ from aiohttp.http import StreamWriter
 from subagent_protocol import __version__
 from subagentd.providers.base import Model
 from subagentd.providers.certificates import Certificates
-from subagentd.providers.failures import AttemptFailed, describe_body, http_failure
+from subagentd.providers.failures import AttemptFailed, http_failure, no_stream_failure
 from subagentd.providers.retry import RetryPolicy
 from subagentd.providers.sse import MAX_EVENT_BYTES, EventTooLarge, SseParser
 from subagentd.util.shortage import outwait_shortage
@@ -108,8 +106,8 @@ class Http:
                 deadline.reschedule(asyncio.get_running_loop().time() + idle)
                 kind = response.headers.get("Content-Type", "")
                 if kind.startswith(("application/json", "text/html")):
-                    message = describe_body(await _read_up_to(response, MAX_ERROR_BYTES))
-                    raise AttemptFailed("answered with no event stream", message, retry=False)
+                    said = await _read_up_to(response, MAX_ERROR_BYTES)
+                    raise no_stream_failure(said, response.headers)
                 await _read_stream(response, reader, deadline, idle)
 
     async def _request(
@@ -227,15 +225,4 @@ async def _read_failure(model: Model, response: aiohttp.ClientResponse) -> Attem
     body = b""
     with contextlib.suppress(aiohttp.ClientError):  # the status still stands
         body = await _read_up_to(response, MAX_ERROR_BYTES)
-    return http_failure(model, response.status, body, _retry_after(response.headers))
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("Retry-After", "")
-    for number, per_second in ((headers.get("Retry-After-Ms", ""), 1000), (value, 1)):
-        if re.fullmatch(r"\d+(\.\d+)?", number):
-            return float(number) / per_second
-    with contextlib.suppress(ValueError, OverflowError):
-        if date := parsedate_tz(value):
-            return max(mktime_tz(date) - time.time(), 0)
-    return None
+    return http_failure(model, response.status, body, response.headers)
