@@ -8,7 +8,7 @@ from subagent_protocol.params import Folder
 from subagent_protocol.records import Usage
 from subagent_protocol.wire import Params, Wire
 
-Dimension = Literal["day", "project", "type", "model"]
+Dimension = Literal["day", "project", "type", "model", "agent", "group"]
 
 
 class GetUsage(Params):
@@ -20,12 +20,17 @@ class GetUsage(Params):
 
 
 class UsageRow(Wire):
-    """`key` has a value for each of `by`. `usage.costUsd` leaves out the `unpricedRequests`."""
+    """`key` has a value for each of `by`. `usage.costUsd` leaves out the `unpricedRequests`.
+
+    An `agent` is an id, and `label` then has its name or else its description. An empty `agent`
+    or `group` is none, or one that was not recorded.
+    """
 
     key: dict[str, str]
     requests: int
     unpriced_requests: int
     usage: Usage
+    label: str | None = None
 
 
 class UsageReport(Wire):

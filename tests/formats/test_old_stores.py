@@ -46,6 +46,8 @@ async def test_a_store_of_every_format_opens_whole(idle_daemon, root, repo, mode
     assert (await rpc.call("daemon.status"))["queue"]["paused"]
     tokens = sum(record["usage"]["input"] for record in told["records"])
     assert (await rpc.call("usage.get", days=36_500))["total"]["usage"]["input"] == tokens
+    by_agent = await rpc.call("usage.get", by=["agent", "group"], days=36_500)
+    assert sum(row["usage"]["input"] for row in by_agent["rows"]) == tokens
 
     await rpc.call("agents.resume", id="done", prompt=steps({"text": "Anew."}), foreground=True)
     assert (await rpc.wait("done"))["result"] == "Anew."

@@ -5,6 +5,7 @@ import pytest
 from subagent_protocol.messages import ToolCall
 from subagentd.runner.repeats import FailingCalls
 from tests.support.model import HANG, call, steps
+from tests.support.repo import write_files
 
 PRICES = {"input": 1000, "output": 0, "cacheRead": 100}  # a thousand fresh tokens cost $1
 
@@ -142,6 +143,24 @@ async def test_usage_adds_up_over_retries_compaction_and_resume(rpc, priced, mod
     assert (paid["requests"], paid["usage"]) == (5, record["usage"])
     assert (report["total"]["requests"], report["total"]["unpricedRequests"]) == (6, 1)
     assert (await rpc.call("usage.get", cwd=str(root)))["total"]["requests"] == 1
+
+
+async def test_usage_by_agent_and_group_counts_children_and_outlives_removal(rpc, priced, repo):
+    write_files(repo / ".pi/agents", {"boss.md": "---\nallowed_subagents: all\n---\nLead.\n"})
+    await rpc.run(steps({"text": "ok", "input_tokens": 5000}), description="Dear")
+    child = call("subagent", prompt="hi", description="Child", subagent_type="general-purpose")
+    lead = await rpc.run(steps(child, {"text": "ok"}), type="boss", name="lead", group="team")
+    records = await rpc.all_agents()
+    await rpc.call("agents.remove", id="lead")
+
+    rows = (await rpc.call("usage.get", by=["agent"]))["rows"]
+    assert {row["key"]["agent"]: row["usage"] for row in rows} == {
+        record["id"]: record["usage"] for record in records
+    }
+    labels = {row["key"]["agent"]: row.get("label") for row in rows}
+    assert (len(rows), rows[0]["label"], labels[lead["id"]]) == (3, "Dear", "lead")
+    rows = (await rpc.call("usage.get", by=["group"]))["rows"]
+    assert [(row["key"]["group"], row["requests"]) for row in rows] == [("", 1), ("team", 3)]
 
 
 async def test_two_agents_of_one_type_share_their_whole_prefix(rpc, model):

@@ -20,8 +20,8 @@ class DailySpend:
         self._hold_queue = hold_queue
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, record: AgentRecord, usage: Usage) -> None:
-        self._ledger.add(record.project, record.type, record.model, usage)
+    def add(self, record: AgentRecord, group: str | None, usage: Usage) -> None:
+        self._ledger.add(record, group, usage)
         if usage.cost_usd:
             self.review()
 

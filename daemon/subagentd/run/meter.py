@@ -13,10 +13,11 @@ class Meter:
         self._state = state
         self._daily = daily
         self._above = above
+        self._group: str | None = above._group if isinstance(above, Meter) else state.record.group
 
     def add(self, usage: Usage) -> None:
         self._state.add_usage(usage)
-        self._daily.add(self._state.record, usage)
+        self._daily.add(self._state.record, self._group, usage)
         self.charge(usage)
 
     def check(self) -> None:

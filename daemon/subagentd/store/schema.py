@@ -102,6 +102,18 @@ MIGRATIONS = (
         body BLOB NOT NULL
     );
     """,
+    """
+    ALTER TABLE usage RENAME TO old_usage;
+    CREATE TABLE usage (
+        day TEXT, project TEXT, type TEXT, model TEXT, agent TEXT, grp TEXT, name TEXT,
+        requests INTEGER, unpriced INTEGER,
+        input INTEGER, output INTEGER, cache_read INTEGER, cache_write INTEGER, cost REAL,
+        PRIMARY KEY (day, project, type, model, agent, grp)
+    ) WITHOUT ROWID;
+    INSERT INTO usage SELECT day, project, type, model, '', '', NULL,
+        requests, unpriced, input, output, cache_read, cache_write, cost FROM old_usage;
+    DROP TABLE old_usage;
+    """,
 )
 
 

@@ -7,6 +7,7 @@ import click
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.client import Client
 from subagent_client.display import output
+from subagent_client.printable import one_line
 from subagent_protocol import methods
 from subagent_protocol.usage import Dimension, GetUsage, UsageRow
 
@@ -25,17 +26,22 @@ from subagent_protocol.usage import Dimension, GetUsage, UsageRow
 async def usage(
     client: Client, by: list[Dimension], days: int, project: bool, as_json: bool
 ) -> None:
-    """Sum tokens and cost by day, project, type or model."""
+    """Sum tokens and cost by day, project, type, model, agent or group."""
     by = list(dict.fromkeys(by)) or ["day"]
     report = await client.call(methods.USAGE, GetUsage(by, days, client.cwd if project else None))
     if as_json:
         output.json_line(report)
     elif report.rows:
         head = [*map(str.upper, by), "REQUESTS", "INPUT", "OUTPUT", "CACHE READ", "WRITE", "COST"]
-        rows = [[*row.key.values(), *_figures(row)] for row in report.rows]
+        rows = [[*_key(row), *_figures(row)] for row in report.rows]
         output.table([head, *rows, ["total", *[""] * (len(by) - 1), *_figures(report.total)]])
     else:
         output.note("Nothing was spent.")
+
+
+def _key(row: UsageRow) -> list[str]:
+    label = f" {one_line(row.label, 20)}" if row.label else ""
+    return [value + label * (name == "agent") or "-" for name, value in row.key.items()]
 
 
 def _figures(row: UsageRow) -> list[str]:
