@@ -17,52 +17,69 @@ from subagent_client.transport import REMOTE, REMOTE_CWD
 from subagent_protocol import __version__
 from subagent_protocol.errors import ErrorKind, RpcError, quote, suggest
 
-# Each command's module in `commands`. Only the one that is run gets imported.
+# By heading in the help, each command's module in `commands`. Only the one that is run is imported.
+COMMAND_SECTIONS = {
+    "Start agents": {
+        "run": "run",
+        "spawn": "run",
+        "resume": "run",
+        "fork": "run",
+        "workflow": "workflow",
+        "schedule": "schedule",
+        "demo": "demo",
+    },
+    "See what they do": {
+        "top": "top",
+        "list": "records",
+        "show": "records",
+        "logs": "logs",
+        "wait": "wait",
+        "events": "events",
+        "usage": "usage",
+    },
+    "Answer and steer them": {
+        "approvals": "approvals",
+        "approve": "approvals",
+        "deny": "approvals",
+        "answer": "control",
+        "steer": "control",
+        "stop": "control",
+        "compact": "control",
+        "group": "group",
+        "queue": "queue",
+    },
+    "Review and land their work": {
+        "diff": "worktrees",
+        "compare": "compare",
+        "open": "open",
+        "exec": "exec",
+        "comment": "comment",
+        "merge": "merge",
+        "undo": "undo",
+        "rm": "worktrees",
+    },
+    "Set up": {
+        "auth": "auth",
+        "models": "models",
+        "config": "config",
+        "trust": "approvals",
+        "types": "types",
+        "prompts": "prompts",
+        "rules": "types",
+    },
+    "Look after the daemon": {
+        "daemon": "daemon",
+        "doctor": "doctor",
+        "gc": "gc",
+    },
+    "Connect other programs": {
+        "acp": "acp",
+        "mcp": "mcp",
+        "proxy": "proxy",
+    },
+}
 COMMAND_MODULES = {
-    "run": "run",
-    "spawn": "run",
-    "resume": "run",
-    "fork": "run",
-    "list": "records",
-    "show": "records",
-    "logs": "logs",
-    "wait": "wait",
-    "steer": "control",
-    "answer": "control",
-    "stop": "control",
-    "group": "group",
-    "schedule": "schedule",
-    "workflow": "workflow",
-    "diff": "worktrees",
-    "merge": "merge",
-    "comment": "comment",
-    "compare": "compare",
-    "undo": "undo",
-    "rm": "worktrees",
-    "open": "open",
-    "exec": "exec",
-    "approvals": "approvals",
-    "approve": "approvals",
-    "deny": "approvals",
-    "trust": "approvals",
-    "events": "events",
-    "compact": "control",
-    "models": "models",
-    "usage": "usage",
-    "queue": "queue",
-    "types": "types",
-    "prompts": "prompts",
-    "rules": "types",
-    "config": "config",
-    "auth": "auth",
-    "daemon": "daemon",
-    "gc": "gc",
-    "doctor": "doctor",
-    "top": "top",
-    "acp": "acp",
-    "mcp": "mcp",
-    "proxy": "proxy",
-    "demo": "demo",
+    name: module for each in COMMAND_SECTIONS.values() for name, module in each.items()
 }
 LOCAL_ONLY = frozenset(
     {"daemon start", "daemon stop", "daemon restart", "daemon install", "types new", "types eject"}
@@ -86,6 +103,21 @@ class LazyGroup(click.Group):
 
             completion.attach(command, cmd_name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        longest = max(map(len, COMMAND_MODULES))
+        for heading, names in COMMAND_SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [
+                        (
+                            name.ljust(longest),
+                            command.get_short_help_str(formatter.width - longest - 4),
+                        )
+                        for name in names
+                        if (command := self.get_command(ctx, name))
+                    ]
+                )
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
