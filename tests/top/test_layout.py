@@ -7,6 +7,7 @@ from subagent_client.top.pager import Pager, paragraphs
 from subagent_client.top.row_order import RowOrder
 from subagent_client.top.state import DashboardState
 from subagent_client.top.table import Table
+from subagent_client.top.totals import totals
 from subagent_protocol import events
 from subagent_protocol.records import AgentRecord, Check, Question, Reason, Status, Usage
 
@@ -74,6 +75,28 @@ def test_a_row_fills_the_width_whatever_is_in_it(width):
 def test_an_unknown_cost_a_free_one_and_a_small_one_differ(dollars, shown):
     [line] = lines(state_of(record("a", turn_count=1, usage=Usage(cost_usd=dollars))))
     assert line.split()[-2] == shown
+
+
+def test_the_total_stays_in_view_and_owns_up_to_unknown_prices():
+    def top_line(*costs):
+        spenders = (record(str(c), turn_count=1, usage=Usage(cost_usd=c)) for c in costs)
+        order = RowOrder(state_of(*spenders, record("new", "error")).agents)
+        queue = events.QueueState(running=0, queued=0, limit=4, paused=False)
+        line = "".join(text for text, _ in totals(queue, order, 50))
+        assert len(line) == 50
+        return line
+
+    assert top_line(1.25, 2).endswith(" spent $3.25")
+    assert top_line(1.25, None).endswith(" spent $1.25+?")
+    assert top_line(None).endswith(" spent ?")
+    assert "spent" not in top_line()
+
+
+def test_a_record_with_notes_is_marked():
+    noted, plain = lines(
+        state_of(record("a", "interrupted", notes=("Denied.",)), record("b", "error"))
+    )
+    assert (noted.split()[1], plain.split()[1]) == ("interrupted*", "error")
 
 
 def test_a_resume_from_before_the_list_gives_the_place_in_line_and_this_runs_turns():

@@ -5,12 +5,15 @@ import fcntl
 import os
 import stat
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import TextIO
 from unicodedata import combining, east_asian_width
 
 from subagent_client.printable import one_line, printable, printable_json
+
+LEAST_ROOM = 16
+"""For the last column of a table."""
 
 
 class ExitStatus(IntEnum):
@@ -58,17 +61,30 @@ def exit_when_unread() -> None:
 def table(rows: Sequence[Sequence[str]], width: int = 1000) -> None:
     """Align the columns, and shorten the last one to fit `width`."""
     leading = [[one_line(cell) for cell in row[:-1]] for row in rows]
-    widths = [max(map(_cells, column)) + 2 for column in zip(*leading, strict=True)]
-    room = max(width - sum(widths), 20)
+    widths = [column_width(column) for column in zip(*leading, strict=True)]
+    room = max(width - sum(widths), LEAST_ROOM)
     lines = []
     for cells, row in zip(leading, rows, strict=True):
         padded = [c + " " * (size - _cells(c)) for c, size in zip(cells, widths, strict=True)]
-        lines.append("".join([*padded, one_line(row[-1], room)]).rstrip())
+        lines.append("".join([*padded, shorten(row[-1], room)]).rstrip())
     result("\n".join(lines))
 
 
 def fields(values: Mapping[str, object]) -> None:
     table([(name, str(value)) for name, value in values.items() if value is not None])
+
+
+def column_width(cells: Iterable[str]) -> int:
+    """With the gap after it."""
+    return max(map(_cells, cells)) + 2
+
+
+def shorten(text: str, width: int) -> str:
+    """One line of at most `width` cells."""
+    line = one_line(text, width)
+    while _cells(line) > width:
+        line = line[:-2] + "…"
+    return line
 
 
 def _cells(text: str) -> int:

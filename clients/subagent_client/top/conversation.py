@@ -95,6 +95,8 @@ class Conversation(PagerScreen):
                 settled, printed.fresh = len(content), []
                 if draft := agent.activity.text:
                     content += [BLANK, *paragraphs(draft.replace("\r\n", "\n"))]
+                for note in agent.record.notes:
+                    content += [BLANK, *paragraphs(f"Note: {note}", "yellow")]
                 self.pager.content = content
                 self.canvas.redraw()
             await self._wake.wait()

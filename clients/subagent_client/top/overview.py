@@ -1,16 +1,15 @@
 """The first screen: the queue, and a row for each agent."""
 
-from msgspec.structs import replace
 from textual.events import Click
 
-from subagent_client import describe
 from subagent_client.top import agent_actions
 from subagent_client.top.canvas import Line
 from subagent_client.top.conversation import Conversation
 from subagent_client.top.dialogs import TextDialog
-from subagent_client.top.row_order import CATEGORIES, Row, summary
+from subagent_client.top.row_order import Row
 from subagent_client.top.state import Agent
 from subagent_client.top.table import Table, details
+from subagent_client.top.totals import totals
 from subagent_client.top.view import AppContext, View, keys, rule
 from subagent_protocol import methods
 from subagent_protocol.params import SetSetting
@@ -47,22 +46,13 @@ class Overview(View):
             body = [(), [('No agents yet. Start one with: subagent spawn "PROMPT"', "dim")]]
         place = f"{shown.start + 1:,}-{shown.stop:,} of {len(rows):,}" if len(rows) > room else ""
         return [
-            self._summary(),
+            totals(self.context.state.queue, order, width),
             table.titles(),
             *body,
             *[()] * (room - len(body)),
             rule(width, place),
             *(details(self.selected, order, width) if self.selected else [()] * 3),
         ]
-
-    def _summary(self) -> Line:
-        queue, counts = self.context.state.queue, self.context.order.counts
-        if not queue:
-            return ()
-        load = describe.queue(replace(queue, running=counts["running"], queued=counts["queued"]))
-        rest = summary(counts, *CATEGORIES[2:])
-        style = "bold yellow" if queue.paused or queue.short_of else "bold"
-        return [(load, style), (rest and f" · {rest}", "none")]
 
     def hints(self) -> dict[str, str]:
         pause = "unpause" if self._paused else "pause"

@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from subagent_client import describe, describe_merges
+from subagent_client.describe_rows import NOTES_MARK, cost, notes_mark, short
 from subagent_client.printable import one_line
 from subagent_client.top.canvas import Line, Span, fit
 from subagent_client.top.row_order import Heading, Row, RowOrder, needs_answer
@@ -20,7 +21,7 @@ COLOURS = {
     Status.STEERED: "green",
     Status.STOPPED: "dim",
 }
-STATUS_WIDTH = len(Status.INTERRUPTED)
+STATUS_WIDTH = len(Status.INTERRUPTED + NOTES_MARK)
 MOST_NAMED = 5
 
 
@@ -29,11 +30,11 @@ def turns(agent: Agent) -> str:
     earlier = 0 if record.run == 1 else agent.earlier_turns
     if record.max_turns and earlier is not None:
         return f"{record.turn_count - earlier}/{record.max_turns}"
-    return _short(record.turn_count)
+    return short(record.turn_count)
 
 
 def tokens(agent: Agent) -> str:
-    return _short(agent.record.usage.total_tokens)
+    return short(agent.record.usage.total_tokens)
 
 
 def context_used(agent: Agent) -> str:
@@ -41,17 +42,6 @@ def context_used(agent: Agent) -> str:
     if not used:
         return "-"
     return f"{used / window:.0%}" if window else "?"
-
-
-def cost(agent: Agent) -> str:
-    dollars = agent.record.usage.cost_usd
-    if not dollars and not agent.record.turn_count:
-        return "-"
-    if dollars is None:
-        return "?"
-    if 0 < dollars < 0.005:
-        return "<$0.01"
-    return f"${dollars:.2f}" if dollars < 99.995 else f"${dollars:.0f}"
 
 
 def elapsed(agent: Agent) -> str:
@@ -62,13 +52,6 @@ def elapsed(agent: Agent) -> str:
         return describe.duration(record.completed_at - record.started_at)
     # Whole seconds, so that a row is not repainted for each tenth.
     return describe.duration((now() - record.started_at) // 1000 * 1000).replace(".0s", "s")
-
-
-def _short(number: int) -> str:
-    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if (scaled := number / size) >= 0.9995:
-            return f"{scaled:.1f}{unit}" if scaled < 9.95 else f"{scaled:.0f}{unit}"
-    return str(number)
 
 
 def activity(agent: Agent, order: RowOrder, width: int) -> str:
@@ -132,10 +115,10 @@ TEXT_COLUMNS = (
 )
 NUMBER_COLUMNS = (
     Column("TURNS", 5, turns),
-    Column("TOOLS", 5, lambda agent: _short(agent.record.tool_uses)),
+    Column("TOOLS", 5, lambda agent: short(agent.record.tool_uses)),
     Column("TOK", 4, tokens),
     Column("CTX", 4, context_used),
-    Column("COST", 6, cost),
+    Column("COST", 6, lambda agent: cost(agent.record)),
     Column("TIME", 4, elapsed),
 )
 
@@ -168,9 +151,10 @@ class Table:
         place = self._order.places.get(agent)
         tone = "yellow" if needs_answer(record) else "dim" if record.status.ended else "none"
         name = record.name or (agent.label if self._text_columns else record.description)
+        status = f"queued {place}" if place else record.status
         spans = self._line(
             (row.branch + one_line(name, 40), "none" if record.status.ended else "bold"),
-            (f"queued {place}" if place else record.status, COLOURS.get(record.status, "red")),
+            (status + notes_mark(record), COLOURS.get(record.status, "red")),
             lambda column: one_line(column.value(agent), 40),
             lambda width: (one_line(activity(agent, self._order, width), width), tone),
         )
@@ -216,8 +200,9 @@ def details(agent: Agent, order: RowOrder, width: int) -> list[Line]:
         verdict = {None: "not yet run", True: "passed", False: "failed"}[check.passed]
         task = f"{one_line(task, width // 2)} · check {verdict}: {check.command}"
     tone = "yellow" if needs_answer(record) else "none"
+    noted = f"{NOTES_MARK} {describe.count(len(record.notes), 'note')} · " if record.notes else ""
     return [
         [(one_line(task, width), "bold")],
-        [(one_line(" · ".join(facts), width), "dim")],
+        [(noted, "yellow"), (one_line(" · ".join(facts), width - len(noted)), "dim")],
         [(one_line(activity(agent, order, width), width), tone)],
     ]

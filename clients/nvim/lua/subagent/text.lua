@@ -50,8 +50,9 @@ end
 
 function M.summary(record)
   local cost = record.usage.costUsd and (" · $%.2f"):format(record.usage.costUsd) or ""
+  local notes = #(record.notes or {}) > 0 and " · " .. M.count(#record.notes, "note") or ""
   return ("%s · %s · %s · turn %d%s · %s"):format(
-    M.status(record) .. landing(record), M.title(record), M.line(record.type), record.turnCount, cost, record.id:sub(1, 6)
+    M.status(record) .. landing(record) .. notes, M.title(record), M.line(record.type), record.turnCount, cost, record.id:sub(1, 6)
   )
 end
 

@@ -1,19 +1,17 @@
 """The commands that read records: list and show."""
 
-import os
-import sys
+import shutil
 import time
-from collections.abc import Sequence
 
 import click
 
 from subagent_client import describe, describe_merges
+from subagent_client.cli.agent_table import print_agents
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.cli.report import print_notices
 from subagent_client.client import Client
 from subagent_client.display import output
-from subagent_protocol.records import AgentRecord, Status
-from subagent_protocol.wire import now
+from subagent_protocol.records import Status
 
 
 @click.command("list")
@@ -51,26 +49,11 @@ async def list_agents(
     if as_json:
         output.json_line(agents)
     elif agents:
-        _table(agents)
+        print_agents(agents, shutil.get_terminal_size((1000, 0)).columns)
     else:
         output.note("No agents.")
     if len(found) > len(agents):
         output.note(f"These are the newest {limit}. For all of them, add --limit 0.")
-
-
-def _table(agents: Sequence[AgentRecord]) -> None:
-    columns = {
-        "ID": [agent.id for agent in agents],
-        "NAME": [agent.name or "-" for agent in agents],
-        "TYPE": [agent.type for agent in agents],
-        "STATUS": [describe.status(agent) for agent in agents],
-        "AGE": [describe.duration(now() - agent.created_at) for agent in agents],
-        "PROJECT": [os.path.basename(agent.project) or "/" for agent in agents],
-        "DESCRIPTION": [agent.description for agent in agents],
-    }
-    rows = [tuple(columns), *zip(*columns.values(), strict=True)]
-    width = os.get_terminal_size().columns if sys.stdout.isatty() else 0
-    output.table(rows, width or 1000)
 
 
 @click.command()

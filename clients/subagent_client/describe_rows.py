@@ -1,0 +1,29 @@
+"""What `list` and the dashboard say of a record in a cell."""
+
+from subagent_protocol.records import AgentRecord
+
+NOTES_MARK = "*"
+
+
+def notes_mark(record: AgentRecord) -> str:
+    return NOTES_MARK if record.notes else ""
+
+
+def cost(record: AgentRecord) -> str:
+    spent = record.usage.cost_usd
+    if not spent and not record.turn_count:
+        return "-"
+    return "?" if spent is None else dollars(spent)
+
+
+def dollars(amount: float) -> str:
+    if 0 < amount < 0.005:
+        return "<$0.01"
+    return f"${amount:.2f}" if amount < 99.995 else f"${amount:.0f}"
+
+
+def short(number: int) -> str:
+    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if (scaled := number / size) >= 0.9995:
+            return f"{scaled:.1f}{unit}" if scaled < 9.95 else f"{scaled:.0f}{unit}"
+    return str(number)

@@ -1,0 +1,41 @@
+"""The table of `list`, from records that are made here."""
+
+import pytest
+from rich.cells import cell_len
+
+from subagent_client.cli.agent_table import print_agents
+from subagent_protocol.records import Diffstat, Landing, Usage, Worktree
+from tests.top.test_layout import record
+
+BUSY = record(
+    "a-name-that-is-far-too-long-for-any-column",
+    "interrupted",
+    "crashLoop",
+    description="漢字" * 60,
+    type="general-purpose",
+    notes=("Denied.",),
+    turn_count=3,
+    usage=Usage(cost_usd=12.345),
+    worktree=Worktree(None, "b", "c", Diffstat(3, 1234, 56)),
+    landing=Landing("conflict"),
+)
+
+
+@pytest.mark.parametrize("width", [72, 80, 100, 120, 200])
+def test_cost_diffstat_merge_state_and_notes_show_at_any_width(capsys, width):
+    print_agents([BUSY, record("plain", description="漢字" * 60)], width)
+    out, err = capsys.readouterr()
+    _, busy, plain = lines = out.splitlines()
+    assert max(map(cell_len, lines)) <= width
+    assert "$12.35  +1.2k -56  conflict" in busy
+    assert ("a-name-that" in busy, "*" in busy, "*" in plain) == (True, True, False)
+    assert "* has notes" in err
+
+
+def test_a_wide_table_keeps_every_column(capsys):
+    print_agents([record("plain")], 1000)
+    out, err = capsys.readouterr()
+    assert (
+        " ".join(out.split()[:10]) == "ID NAME TYPE STATUS AGE COST DIFF MERGE PROJECT DESCRIPTION"
+    )
+    assert not err
