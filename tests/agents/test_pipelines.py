@@ -86,7 +86,9 @@ async def test_a_shared_budget_is_passed_by_one_request_each_and_the_queued_neve
     daemon.write_config("models.json", model.config(models=priced))
     await rpc.call("groups.set", group="g", cwd=str(repo), maxConcurrent=3, maxCostUsd=1)
     await rpc.call("queue.pause")
-    endless = "@@script " + json.dumps({"turns": 99, "input_tokens": 100} | call("ls"))
+    endless = "@@script " + json.dumps(
+        {"turns": 99, "input_tokens": 100} | call("ls", path="{here}")
+    )
     agents = [await rpc.spawn(endless, group="g") for _ in range(5)]
     await rpc.call("queue.resume")
     state = await rpc.call("groups.wait", group="g")

@@ -14,7 +14,7 @@ def text_of(deltas):
 
 
 async def test_replay_joins_the_live_stream_with_no_gap_or_repeat(daemon, rpc):
-    busy = "@@script " + json.dumps({"turns": 60} | call("ls"))
+    busy = "@@script " + json.dumps({"turns": 60} | call("ls", path="{here}"))
     agents = [await rpc.spawn(busy) for _ in range(4)]
     joiners = []
     for _ in range(6):

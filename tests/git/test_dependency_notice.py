@@ -7,6 +7,7 @@ import pytest
 from subagentd.git.dependency_notice import dependency_notice
 from subagentd.git.tree_plan import TreePlan
 from tests.git.support import commit
+from tests.support.model import call, steps
 from tests.support.repo import write_files
 
 NODE = {"package.json": '{"devDependencies": {"left": "1"}}'}
@@ -141,11 +142,12 @@ def test_the_agents_folder_is_looked_at_however_deep_and_its_name_stays_text(not
 async def test_person_and_agent_are_told_unless_a_setup_is_set(rpc, repo, model):
     commit(repo, {"go.sum": "old"})
     commit(repo, {"go.sum": "new"})
-    [note] = (await rpc.run("hi", isolation="worktree", base="HEAD~"))["notes"]
+    look = steps(call("ls"))
+    [note] = (await rpc.run(look, isolation="worktree", base="HEAD~"))["notes"]
     assert note.startswith("go.sum differs") and setup_in(note) == "go mod vendor"
     assert "go.sum differs" in json.dumps(model.requests[0])
 
     await rpc.allow_commands()
     await rpc.call("settings.set", key="worktreeSetup", value="true")
-    record = await rpc.run("hi", isolation="worktree", base="HEAD~")
+    record = await rpc.run(look, isolation="worktree", base="HEAD~")
     assert record["status"] == "completed" and not record.get("notes")

@@ -2,8 +2,6 @@ import json
 
 import pytest
 
-from subagent_protocol.messages import ToolCall
-from subagentd.runner.repeats import FailingCalls
 from tests.support.model import HANG, call, steps
 from tests.support.repo import write_files
 
@@ -11,7 +9,9 @@ PRICES = {"input": 1000, "output": 0, "cacheRead": 100}  # a thousand fresh toke
 
 
 def endless(**more):
-    return "@@script " + json.dumps({"turns": 999, "text": "so far"} | call("ls") | more)
+    return "@@script " + json.dumps(
+        {"turns": 999, "text": "so far"} | call("ls", path="{here}") | more
+    )
 
 
 @pytest.fixture
@@ -95,25 +95,10 @@ async def test_a_failing_call_that_is_repeated_gets_a_nudge_and_then_ends_the_ru
     assert [b"has now failed" in body for body in model.bodies].index(True) == 7
 
 
-async def test_calls_that_succeed_or_fail_between_changes_are_no_loop(rpc):
+async def test_calls_that_are_repeated_between_changes_are_no_loop(rpc):
     edits = [call("write", path="a", content=str(n)) for n in range(12)]
     work = [step for edit in edits for step in (call("read", path="missing"), edit, call("ls"))]
-    assert (await rpc.run(steps(*work, *[call("ls")] * 20)))["status"] == "completed"
-
-
-def test_a_failure_counts_once_a_turn_until_a_new_change_or_its_own_success():
-    failing = FailingCalls()
-
-    def turn(*commands):
-        for command in commands:
-            made = ToolCall("id", "bash", {"command": command.lstrip("!")})
-            failing.note(made, failed=command[0] == "!", changes=True)
-        return failing.end_turn()
-
-    assert turn(*["!test"] * 10) == 1
-    assert [turn("true", "pwd", "!test") for _ in range(3)] == [1, 2, 3]
-    assert turn("new", "!test") == 1
-    assert [turn("test", "!test") for _ in range(3)] == [1, 1, 1]
+    assert (await rpc.run(steps(*work)))["status"] == "completed"
 
 
 async def test_usage_adds_up_over_retries_compaction_and_resume(rpc, priced, model, root):

@@ -30,7 +30,8 @@ async def test_near_the_window_old_turns_give_way_to_notes_and_the_transcript_st
     daemon, rpc, model, configure
 ):
     await configure({"id": "mock", "contextWindow": 8000})
-    model.script += [READ] * 4 + [{"text": "MY NOTES"}, {"text": "the answer"}]
+    model.script += [call("read", path="big", limit=500 + n) for n in range(4)]
+    model.script += [{"text": "MY NOTES"}, {"text": "the answer"}]
     record = await rpc.run("the task")
     compacted = (await rpc.event("compacted"))["data"]
     assert (compacted["reason"], compacted["compactionCount"]) == ("threshold", 1)

@@ -37,6 +37,21 @@ class SeenFile(Value, frozen=True, array_like=True):
     since: int
 
 
+class Repeats(Value, frozen=True, omit_defaults=True):
+    """What tells a loop from work. The keys are checksums, with the newest last."""
+
+    seen: tuple[int, ...] = ()
+    """Recent turns: their calls with the results."""
+    counts: dict[int, int] = {}
+    """How often each of them has come since the last one that was new."""
+    changes: tuple[int, ...] = ()
+    """Recent calls that may have changed something."""
+    failures: dict[int, int] = {}
+    """In how many turns each call has failed since the last new change."""
+    text_calls: int = 0
+    """Replies that had a call written as text, since the last real call or answer."""
+
+
 class Progress(Wire, kw_only=True):
     """Positions are those of messages in the transcript."""
 
@@ -68,6 +83,7 @@ class Progress(Wire, kw_only=True):
     outcome: Outcome | None = None
     """Decided, though the tidying up may not be done."""
     turns: int = 0
+    repeats: Repeats | UnsetType = UNSET
     spent: Spent = field(default_factory=Spent)
     steering: list[str] = []
     started_calls: list[str] = []

@@ -31,7 +31,14 @@ from subagentd.git.tree_plan import TreePlan
 from subagentd.run.commit_message import subject_of
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.phases import Event, Phase, next_phase
-from subagentd.run.progress import MAX_SEEN_FILES, OpenCommand, Progress, RunnerSession, SeenFile
+from subagentd.run.progress import (
+    MAX_SEEN_FILES,
+    OpenCommand,
+    Progress,
+    Repeats,
+    RunnerSession,
+    SeenFile,
+)
 from subagentd.run.spec import AgentSpec
 from subagentd.store.agents import AgentStore
 from subagentd.store.events import Scope
@@ -223,6 +230,10 @@ class RunState:
 
     def see_file_next_turn(self, key: str, version: str) -> None:
         self._seen_next_turn[key] = version
+
+    def set_repeats(self, repeats: Repeats | None) -> None:
+        self.progress.repeats = repeats or UNSET
+        self._save()
 
     def end_turn(self) -> None:
         record = self.record

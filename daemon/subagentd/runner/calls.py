@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Mapping
 
 from subagent_protocol.errors import quote
@@ -10,7 +11,7 @@ from subagent_protocol.wire import now
 from subagentd.run.context import RunContext
 from subagentd.run.outcome import CannotGoOn
 from subagentd.run.transcript import CHILDREN_GO_ON, CUT_SHORT, result_of
-from subagentd.runner.repeats import FailingCalls
+from subagentd.runner.repeats import Made
 from subagentd.tools.base import READS, Tool, ToolContext, ToolError, Traits
 from subagentd.util.nesting import TOO_DEEP, nests_deeper
 
@@ -22,7 +23,8 @@ SKIPPED = "Not run, because a new message arrived. Read it, then call again if y
 
 class CallRunner:
     def __init__(self, tools: Mapping[str, Tool], context: RunContext) -> None:
-        self.failing = FailingCalls()
+        self.made: list[Made] = []
+        """The latest turn's calls that ran."""
         self._tools = tools
         self._context = context
         self._state = context.state
@@ -32,6 +34,7 @@ class CallRunner:
 
     async def run(self, calls: list[ToolCall]) -> AsyncIterator[ToolResult]:
         """Yield one result a call, in order. Neighbours that may run in parallel do."""
+        self.made = []
         hooks = self._context.hooks.tools if self._context.hooks else None
         if hooks:
             await hooks.learn(self._tools)
@@ -74,8 +77,9 @@ class CallRunner:
             text = CUT_SHORT + CHILDREN_GO_ON * bool(self._state.progress.children)
             return result_of(call, text, is_error=True)
         self._context.transcript.start_call(call)
+        began = time.monotonic()
         result = await self._attempt(call)
-        self.failing.note(call, failed=result.is_error, changes=traits.progress)
+        self.made.append(Made(call, result, traits.progress, time.monotonic() - began))
         return result
 
     async def _attempt(self, call: ToolCall) -> ToolResult:

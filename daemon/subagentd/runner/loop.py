@@ -16,7 +16,7 @@ from subagentd.run.outcome import Outcome
 from subagentd.runner.calls import CallRunner
 from subagentd.runner.folder_instructions import FolderInstructions
 from subagentd.runner.model_caller import ModelCaller
-from subagentd.runner.repeats import GIVE_UP_AT, NUDGE_AT
+from subagentd.runner.reply_checks import ReplyChecks
 from subagentd.tools.base import Tool
 from subagentd.tools.mcp.toolbox import McpToolbox
 
@@ -25,10 +25,6 @@ WRAP_UP = (
     "final answer: what you found or changed, and what remains."
 )
 SAY_SOMETHING = "Your reply was empty. Go on with the task, or give your final answer."
-STOP_REPEATING = (
-    "The same {tool} call has now failed {count} times. Repeating it will end your run. Read the "
-    "error and try another way, or report what blocks you."
-)
 
 
 class TurnLoop:
@@ -64,7 +60,8 @@ class TurnLoop:
         caller = ModelCaller(self._client, [*tools.values()], context, instructions)
         await caller.open()
         try:
-            return await _turns(context, caller, CallRunner(tools, context), instructions)
+            calls, checks = CallRunner(tools, context), ReplyChecks(context.state, tools)
+            return await _turns(context, caller, calls, checks, instructions)
         except ProviderError as error:
             return Outcome(Status.ERROR, Reason.PROVIDER, str(error))
         except OverBudget as error:
@@ -72,7 +69,11 @@ class TurnLoop:
 
 
 async def _turns(
-    context: RunContext, caller: ModelCaller, calls: CallRunner, instructions: FolderInstructions
+    context: RunContext,
+    caller: ModelCaller,
+    calls: CallRunner,
+    checks: ReplyChecks,
+    instructions: FolderInstructions,
 ) -> Outcome:
     state, spec, progress = context.state, context.state.spec, context.state.progress
 
@@ -100,20 +101,20 @@ async def _turns(
         reply = await caller.next_reply()
         await answer(reply.calls)
 
-        failures = calls.failing.end_turn()
-        if failures >= GIVE_UP_AT:
-            cause = f"The same {calls.failing.tool} call failed {failures} times."
-            return Outcome(Status.ABORTED, Reason.LOOP, cause)
-        if failures >= NUDGE_AT:
-            tell(STOP_REPEATING.format(tool=calls.failing.tool, count=failures))
-
         if reply.calls:
             was_empty = False
+            verdict = checks.after_calls(calls.made)
         elif reply.stop_reason == "stop" and not reply.text.strip() and not was_empty:
-            was_empty = True
-            tell(SAY_SOMETHING)
+            was_empty, verdict = True, SAY_SOMETHING
         else:
-            return _judge(reply, past_limit=0 < spec.max_turns < progress.turns)
+            outcome = _judge(reply, past_limit=0 < spec.max_turns < progress.turns)
+            if not outcome.status.succeeded:
+                return outcome
+            verdict = await checks.after_answer(reply) or outcome
+        if isinstance(verdict, Outcome):
+            return verdict
+        if verdict:
+            tell(verdict)
 
 
 def _judge(reply: AssistantMessage, *, past_limit: bool) -> Outcome:

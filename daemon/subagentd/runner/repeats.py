@@ -1,44 +1,117 @@
-"""Noticing a model that keeps making a call that keeps failing. Pure."""
+"""Noticing a model that goes round in circles. Pure.
 
-from collections import Counter
+Calls are known by checksums, which are small enough to store with each turn.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+from zlib import crc32
 
 from msgspec.json import encode
 
-from subagent_protocol.messages import ToolCall
+from subagent_protocol.messages import ToolCall, ToolResult
+from subagentd.run.progress import Repeats
 
 NUDGE_AT = 4
 GIVE_UP_AT = 10
+REMEMBERED = 32
+LEAST_WAIT_SECONDS = 1
+
+_WAITS = r"(?i)sleep|wait|watch|poll|timeout \d"
+_LABELS = ("why", "description")
+_LAST_LINES, _LAST_CHARS = 30, 4000
+# Clock times and durations. Other numbers may be progress, as in "41 of 90".
+_TIMES = r"\d(?<!\d\d)\d{0,9}+(?:(?::\d\d){2}(?:[.,]\d+)?|(?:\.\d+)? ?(?:[mµn]?s|sec(?:ond)?s?)\b)"
+_SAVED_OUTPUT = r"/output-[0-9a-f]{8}\.log"  # where a long output went: a new file each time
 
 
-class FailingCalls:
+class Made(NamedTuple):
+    """A call that has run. `changes` if a new one may mend what failed before."""
+
+    call: ToolCall
+    result: ToolResult
+    changes: bool
+    seconds: float
+
+
+class Loop(NamedTuple):
+    """In how many turns the same calls have now failed, or given the same results."""
+
+    turns: int = 0
+    tools: str = ""
+    failed: bool = False
+
+
+def after_turn(before: Repeats, turn: Sequence[Made]) -> tuple[Repeats, Loop]:
+    if not turn or any(map(_waited, turn)):
+        return Repeats(seen=before.seen, changes=before.changes), Loop()
+    keys = [_call_key(made.call) for made in turn]
+    failures, changes, failing = _count_failures(before, keys, turn)
+
+    # Anything new clears the counts, so they grow only in a cycle, of whatever order and length.
+    key = crc32(encode(sorted(set(map(_result_key, keys, turn)))))
+    seen, counts = before.seen, {key: 1}
+    if key in seen:
+        counts = before.counts | {key: before.counts.get(key, 0) + 1}
+    else:
+        seen = (*seen, key)[-REMEMBERED:]
+    loop = failing
+    if counts[key] > failing.turns:
+        loop = Loop(counts[key], ", ".join(list(dict.fromkeys(m.call.name for m in turn))[:3]))
+    return Repeats(seen, counts, changes, failures), loop
+
+
+def _count_failures(
+    before: Repeats, keys: list[int], turn: Sequence[Made]
+) -> tuple[dict[int, int], tuple[int, ...], Loop]:
     """A test that fails between edits is no loop, so a change that is new clears the count."""
-
-    def __init__(self) -> None:
-        self._failed_turns: Counter[int] = Counter()
-        self._failed_now: dict[int, str] = {}
-        self._changes: set[int] = set()
-        self.tool = ""
-
-    def note(self, call: ToolCall, *, failed: bool, changes: bool) -> None:
-        if not (failed or changes or self._failed_turns or self._failed_now):
-            return
-        key = hash((call.name, call.malformed, encode(call.arguments, order="sorted")))
-        if failed:
-            self._failed_now[key] = call.name
-        elif changes and key not in self._changes:
-            self._changes.add(key)
-            self._failed_turns.clear()
-            self._failed_now.clear()
+    failures, changes = dict(before.failures), before.changes
+    failed: dict[int, str] = {}
+    for key, made in zip(keys, turn, strict=True):
+        if made.result.is_error:
+            failed[key] = made.call.name
+        elif made.changes and key not in changes:
+            changes = (*changes, key)[-REMEMBERED:]
+            failures.clear()
+            failed.clear()
         else:
-            self._failed_turns.pop(key, None)
-            self._failed_now.pop(key, None)
+            failures.pop(key, None)
+            failed.pop(key, None)
+    if not failed:
+        return failures, changes, Loop()
+    for key in failed:
+        failures[key] = failures.pop(key, 0) + 1
+    worst = max(failed, key=failures.__getitem__)
+    loop = Loop(failures[worst], failed[worst], failed=True)
+    return dict(list(failures.items())[-REMEMBERED:]), changes, loop
 
-    def end_turn(self) -> int:
-        """In how many turns the most repeated of this turn's failing calls has now failed."""
-        failed, self._failed_now = self._failed_now, {}
-        if not failed:
-            return 0
-        self._failed_turns.update(failed.keys())
-        worst = max(failed, key=self._failed_turns.__getitem__)
-        self.tool = failed[worst]
-        return self._failed_turns[worst]
+
+def _waited(made: Made) -> bool:
+    """Time alone does not tell: a slow test that is run again and again is a loop."""
+    if made.seconds < LEAST_WAIT_SECONDS:
+        return False
+    return bool(re.search(_WAITS, made.call.name + _arguments(made.call).decode()))
+
+
+def _arguments(call: ToolCall) -> bytes:
+    arguments = call.arguments
+    if call.name == "bash":
+        arguments = {name: value for name, value in arguments.items() if name not in _LABELS}
+    return encode(call.malformed or arguments, order="sorted")
+
+
+def _call_key(call: ToolCall) -> int:
+    return crc32(_arguments(call), crc32(call.name.encode()))
+
+
+def _result_key(key: int, made: Made) -> int:
+    text = made.result.content
+    if made.call.name == "bash":
+        # Only the end, where programs say how long they took: a pattern is slow on a long output.
+        start, *last = ("\n" + text).rsplit("\n", _LAST_LINES)
+        end = re.sub(_SAVED_OUTPUT, "", "\n".join(last))
+        text = start + (re.sub(_TIMES, "", end) if len(end) <= _LAST_CHARS else end)
+    for part in (text, *(image.data for image in made.result.images)):
+        key = crc32(part.encode(), key)
+    return key

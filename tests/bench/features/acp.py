@@ -65,7 +65,9 @@ async def measure(stage):
     editor = Editor(daemon.repo)
     yield "start to initialized, ms", await timed(editor.start(daemon.env))
     for turns in (100, 1000):
-        script = json.dumps({"turns": turns, "text": "Next.", **call("read", path="README.md")})
+        script = json.dumps(
+            {"turns": turns, "text": "Next.", **call("read", path="{here}README.md")}
+        )
         record = await rpc.run(f"@@script {script}", maxTokens=10**9)
         yield f"loading {turns} turns, ms", await timed(editor.load(record["id"]))
         assert len(editor.calls()) == turns

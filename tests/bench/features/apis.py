@@ -15,7 +15,7 @@ ROUNDS = 3
 
 
 async def cpu_ms_a_turn(daemon, rpc, agents, turns, delay_ms):
-    script = {"turns": turns, "chunks": 100, "tool": "read", "args": {"path": "README.md"}}
+    script = {"turns": turns, "chunks": 100, "tool": "read", "args": {"path": "{here}README.md"}}
     prompt = "@@script " + json.dumps(script | {"delay_ms": delay_ms})
     process = psutil.Process(daemon.process.pid)
     before = sum(process.cpu_times()[:2])
