@@ -1,6 +1,7 @@
 """What an agent is doing now, worked out from its events."""
 
 from subagent_client import describe
+from subagent_client.retry_notice import next_try
 from subagent_protocol import events
 from subagent_protocol.records import AgentRecord, Check, Status
 
@@ -25,6 +26,8 @@ class Activity:
             case AgentRecord():
                 running = data.status is Status.RUNNING
                 self.doing = AWAITING_MODEL if running else describe.status(data)
+                if data.retry:
+                    self.doing, self.text = f"waiting, {next_try(data.retry)}", ""
                 # After a restart, what was under way is void.
                 if data.status in (Status.QUEUED, Status.INTERRUPTED):
                     self.text = ""

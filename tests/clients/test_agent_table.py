@@ -1,10 +1,12 @@
 """The table of `list`, from records that are made here."""
 
+import time
+
 import pytest
 from rich.cells import cell_len
 
 from subagent_client.cli.agent_table import print_agents
-from subagent_protocol.records import Diffstat, Landing, Usage, Worktree
+from subagent_protocol.records import Diffstat, Landing, Retry, Usage, Worktree
 from tests.top.test_layout import record
 
 BUSY = record(
@@ -30,6 +32,13 @@ def test_cost_diffstat_merge_state_and_notes_show_at_any_width(capsys, width):
     assert "$12.35  +1.2k -56  conflict" in busy
     assert ("a-name-that" in busy, "*" in busy, "*" in plain) == (True, True, False)
     assert "* has notes" in err
+
+
+def test_agents_that_wait_for_one_provider_share_a_line_with_the_first_try(capsys):
+    retries = Retry(9000, 0, "late"), Retry(5000, 0, "overloaded")
+    print_agents([record("a", "waiting", "rateLimit", model="p/m", retry=r) for r in retries], 80)
+    first = time.strftime("%T", time.localtime(5))
+    assert capsys.readouterr().err == f"2 agents waiting for p, next try {first}: overloaded\n"
 
 
 def test_a_wide_table_keeps_every_column(capsys):

@@ -1,10 +1,13 @@
 import io
+import time
 
 import msgspec
 
 from subagent_client.cli.progress import Progress
 from subagent_client.display.screen import Screen
 from subagent_protocol import events
+from subagent_protocol.records import Retry
+from tests.top.test_layout import record
 
 
 def delta(offset, text):
@@ -39,6 +42,18 @@ def test_a_retry_drops_the_unfinished_line():
     _, shown = show_event(delta(0, "lost"), retry, delta(0, "kept"), said("kept"), result="kept")
     assert "lost" not in shown
     assert shown.endswith("cut\nkept\n")
+
+
+def test_a_wait_for_the_provider_is_told_once_for_each_next_try():
+    def parked(at):
+        retry = Retry(at, 0, "HTTP 429\x1b")
+        return events.UPDATED, record("a", "waiting", "rateLimit", retry=retry)
+
+    _, shown = show_event(delta(0, "lost"), parked(5000), parked(5000), parked(9000), result="")
+    times = (time.strftime("%T", time.localtime(at)) for at in (5, 9))
+    assert shown.splitlines() == [
+        f"Waiting for the provider, next try {at}: HTTP 429\\x1b" for at in times
+    ]
 
 
 def test_text_that_was_cut_off_is_completed_from_the_result():

@@ -1,5 +1,7 @@
 """Rows and scrolling, from records that are made here."""
 
+import time
+
 import pytest
 from rich.cells import cell_len
 
@@ -9,7 +11,7 @@ from subagent_client.top.state import DashboardState
 from subagent_client.top.table import Table
 from subagent_client.top.totals import totals
 from subagent_protocol import events
-from subagent_protocol.records import AgentRecord, Check, Question, Reason, Status, Usage
+from subagent_protocol.records import AgentRecord, Check, Question, Reason, Retry, Status, Usage
 
 
 def record(name, status="running", reason=None, **fields):
@@ -90,6 +92,11 @@ def test_the_total_stays_in_view_and_owns_up_to_unknown_prices():
     assert top_line(1.25, None).endswith(" spent $1.25+?")
     assert top_line(None).endswith(" spent ?")
     assert "spent" not in top_line()
+
+
+def test_a_wait_for_the_provider_shows_its_next_try_and_cause():
+    [line] = lines(state_of(record("a", "waiting", "rateLimit", retry=Retry(5000, 0, "busy"))))
+    assert f"next try {time.strftime('%T', time.localtime(5))}: busy" in line
 
 
 def test_a_record_with_notes_is_marked():

@@ -1,13 +1,15 @@
 """The table of `subagent list`, in as many columns as the terminal has room for."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from subagent_client import describe
 from subagent_client.describe_rows import NOTES_MARK, cost, notes_mark, short
 from subagent_client.display import output
 from subagent_client.printable import one_line
-from subagent_protocol.records import AgentRecord
+from subagent_client.retry_notice import next_try
+from subagent_protocol.records import AgentRecord, Retry
 from subagent_protocol.wire import now
 
 SHORT_ID = 8
@@ -25,6 +27,18 @@ def print_agents(agents: Sequence[AgentRecord], width: int) -> None:
     output.table([tuple(columns), *zip(*columns.values(), strict=True)], width)
     if any(agent.notes for agent in agents):
         output.note(f"{NOTES_MARK} has notes. To read them: subagent show AGENT")
+    _print_waits(agents)
+
+
+def _print_waits(agents: Sequence[AgentRecord]) -> None:
+    """A line for each provider, whose agents wait together."""
+    waits: defaultdict[str, list[Retry]] = defaultdict(list)
+    for agent in agents:
+        if agent.retry:
+            waits[agent.model.partition("/")[0]].append(agent.retry)
+    for provider, retries in waits.items():
+        first = next_try(min(retries, key=lambda retry: retry.at))
+        output.note(f"{describe.count(len(retries), 'agent')} waiting for {provider}, {first}")
 
 
 def _layouts(agents: Sequence[AgentRecord]) -> Iterator[Columns]:

@@ -4,6 +4,7 @@ from subagent_client import describe
 from subagent_client.activity import Activity
 from subagent_client.display.screen import Screen
 from subagent_client.printable import one_line
+from subagent_client.retry_notice import RetryNotice
 from subagent_protocol import events
 from subagent_protocol.records import Check
 
@@ -18,6 +19,7 @@ class Progress:
     def __init__(self, screen: Screen, *, echo: bool) -> None:
         self._screen = screen
         self._activity = Activity()
+        self._retry_notice = RetryNotice(self._void_text)
         self._echo = echo
         self._printed = ""
         self._held = ""
@@ -33,6 +35,7 @@ class Progress:
         data = event.typed()
         self._activity.update(event.event, data)
         self._screen.status = self._activity.status_line
+        self._retry_notice.update(data)
         match data:
             case events.Delta() if self._echo:
                 text = self._activity.text
@@ -50,9 +53,12 @@ class Progress:
             case events.Compacted():
                 self._line(f"Compacted {describe.event(event)}", "yellow")
             case events.Retrying() | events.ModelChanged():
-                self._printed = ""
-                self._line(f"The model request failed: {describe.event(event)}", "yellow")
+                self._void_text(f"The model request failed: {describe.event(event)}")
         self._screen.draft = self._activity.text[len(self._printed) :] or self._held
+
+    def _void_text(self, why: str) -> None:
+        self._printed = ""
+        self._line(why, "yellow")
 
     def _print_up_to(self, text: str) -> None:
         self._screen.draft = ""

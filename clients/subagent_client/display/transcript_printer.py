@@ -10,6 +10,7 @@ from subagent_client.display import output
 from subagent_client.display.screen import Screen
 from subagent_client.errors import NotRunning
 from subagent_client.printable import one_line, printable_json
+from subagent_client.retry_notice import RetryNotice
 from subagent_protocol import events
 from subagent_protocol.messages import (
     AssistantMessage,
@@ -51,17 +52,19 @@ class TranscriptPrinter:
                 self._print(message)
 
     async def follow(self) -> AgentRecord:
-        activity = Activity()
+        activity, retry_notice = Activity(), RetryNotice(self._screen.print_note)
         async with self._client.subscribe(self._agent, deltas=self._screen.live) as stream:
             # Read after subscribing, so that the end cannot fall between the two.
             record = await self._client.get(self._agent)
             activity.update(events.UPDATED, record)
             self._screen.status = activity.status_line
             await self.catch_up()
+            retry_notice.update(record)
             while not record.status.ended:
                 event = await anext(stream)
                 activity.update(event.event, data := event.typed())
                 self._screen.draft, self._screen.status = activity.text, activity.status_line
+                retry_notice.update(data)
                 if event.event in events.FINAL and data.run >= record.run:
                     record = data
                 try:
