@@ -93,6 +93,7 @@ class RunOptions(TypedDict, total=False):
     network: bool | None
     approve_all: bool
     unattended: bool
+    stop_on_disconnect: bool
     foreground: bool
 
 

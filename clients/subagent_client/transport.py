@@ -64,9 +64,17 @@ class LocalSocket:
     """The daemon of the store that `env` names. `start` says when a missing one is started.
 
     A daemon that went away has `grace` seconds to be brought back by whoever looks after it.
+    `owner_fd` comes from `temporary_daemon`.
     """
 
-    def __init__(self, env: Mapping[str, str], start: Start, grace: float = GRACE_SECONDS) -> None:
+    def __init__(
+        self,
+        env: Mapping[str, str],
+        start: Start,
+        grace: float = GRACE_SECONDS,
+        owner_fd: int | None = None,
+    ) -> None:
+        self._owner_fd = owner_fd
         self._env = env
         self._places = Places.from_env(env)
         self._socket = self._places.socket
@@ -165,7 +173,7 @@ class LocalSocket:
         from subagent_client.launch import launch
 
         try:
-            if await launch(self._places, self._env):
+            if await launch(self._places, self._env, self._owner_fd):
                 self._starts.append(time.monotonic())
         except DaemonUnavailable:
             # Else a client that names another socket was quicker, and its daemon will do.

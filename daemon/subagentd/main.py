@@ -53,7 +53,8 @@ def main() -> None:
             # Neither a login nor a restart by the manager undoes `subagent daemon stop`.
             log.info("%s", STOPPED)
             return manager.notify("READY=1", f"STATUS={STOPPED}")
-        return _run(places, Instance(places, inherited), manager, lambda: report("ready"))
+        instance = Instance(places, inherited)
+        return _run(places, instance, manager, lambda: report("ready"), arguments.owner_fd)
     except CannotStart as error:
         report("running" if isinstance(error, AlreadyRunning) else str(error))
         log.error("%s", error)
@@ -77,6 +78,12 @@ def _parser() -> argparse.ArgumentParser:
         help='write "ready", "running" or why it cannot start to this descriptor, and close it',
     )
     parser.add_argument(
+        "--owner-fd",
+        type=int,
+        metavar="N",
+        help="end once the other end of this socket has closed, and no client or work is left",
+    )
+    parser.add_argument(
         "--doctor",
         action="store_true",
         help="start nothing, and print the result of daemon.doctor for the current folder",
@@ -90,7 +97,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(
-    places: Places, instance: Instance, manager: ServiceManager, on_ready: Callable[[], None]
+    places: Places,
+    instance: Instance,
+    manager: ServiceManager,
+    on_ready: Callable[[], None],
+    owner_fd: int | None,
 ) -> None:
     env = _environment()
     leave_projects()
@@ -142,7 +153,9 @@ def _run(
 
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, on_signal)
-        await runtime.serve(instance, ready, stopping)
+        if owner_fd is not None:
+            os.set_inheritable(owner_fd, False)
+        await runtime.serve(instance, ready, stopping, owner_fd)
         # All is saved, so a thread that is stuck is not worth waiting for.
         leave = threading.Timer(LEFTOVER_THREAD_SECONDS, os._exit, [0])
         leave.daemon = True

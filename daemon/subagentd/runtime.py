@@ -6,9 +6,10 @@ import os
 import resource
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -58,6 +59,7 @@ from subagentd.planning.planner import Planner
 from subagentd.planning.sessions import Sessions
 from subagentd.providers.catalog import ModelCatalog
 from subagentd.providers.client import ModelClient
+from subagentd.rpc.disconnects import Disconnects
 from subagentd.rpc.handlers import build_dispatcher
 from subagentd.rpc.server import RpcServer
 from subagentd.run.agent import Agent
@@ -65,6 +67,7 @@ from subagentd.run.services import RunServices
 from subagentd.runner.dispatch import RunnerDispatch
 from subagentd.runner.loop import TurnLoop
 from subagentd.service.instance import Instance
+from subagentd.service.temporary import end_after_owner
 from subagentd.store.agents import AgentStore
 from subagentd.store.comments import CommentStore
 from subagentd.store.database import Database
@@ -212,6 +215,9 @@ class SubagentRuntime:
             credentials,
             self.bus,
         )
+        self.disconnects = Disconnects(
+            self.registry, self._merge_queue, self.workflows, self._tasks
+        )
         self.scheduler = Scheduler(
             ScheduleStore(self._database),
             self.planner,
@@ -246,7 +252,11 @@ class SubagentRuntime:
         self._server = RpcServer(build_dispatcher(self), self._lag.sample)
 
     async def serve(
-        self, instance: Instance, on_ready: Callable[[], None], on_stopping: Callable[[], None]
+        self,
+        instance: Instance,
+        on_ready: Callable[[], None],
+        on_stopping: Callable[[], None],
+        owner_fd: int | None = None,
     ) -> None:
         """Run until a shutdown is requested."""
         await self.projects.start()
@@ -264,6 +274,10 @@ class SubagentRuntime:
         self._tasks.start(self._models.warm_up())
         self._tasks.keep_running("Retention", self.retention.run)
         self._tasks.keep_running("The scheduler", self.scheduler.run)
+        if owner_fd is not None:
+            self._tasks.keep_running(
+                "Outliving the owner", partial(end_after_owner, owner_fd, self)
+            )
         await self._stopping.wait()
 
         on_stopping()
@@ -273,6 +287,7 @@ class SubagentRuntime:
         await self.execution.stop()
         await self.workflows.close()
         await self._merge_queue.close()
+        self.disconnects.close()
         await self.agents.close()
         await self._server.finish_requests()
         await self._close_parts()
@@ -282,6 +297,13 @@ class SubagentRuntime:
 
     def request_shutdown(self) -> None:
         self._stopping.set()
+
+    def work_under_way(self) -> Iterator[asyncio.Future[Any]]:
+        yield from (connection.closed for connection in self._server.connections)
+        yield from self._server.requests
+        yield from (agent.ended for agent in self.registry.live.values())
+        yield from (entry.verdict for entry in self._merge_queue.entries.values())
+        yield from self.workflows.tasks
 
     def drain(self) -> None:
         async def finish_running_agents() -> None:

@@ -31,6 +31,7 @@ class RunOptions(Params, kw_only=True):
     With `merge`, its work joins the merge queue when the run succeeds. `fix` is that of the merge.
     `noCheck` runs it without the check of its type, the settings or its earlier runs.
     With `unattended`, nothing in the run or its children waits for a person.
+    With `stopOnDisconnect`, the run and its merge are stopped when this connection closes.
     """
 
     prompt: NonBlank
@@ -51,6 +52,7 @@ class RunOptions(Params, kw_only=True):
     network: bool | None = None
     approve_all: bool = False
     unattended: bool = False
+    stop_on_disconnect: bool = False
     foreground: bool = False
     caller: Literal["person", "model"] = "person"
     env: Environment | None = None
@@ -101,7 +103,9 @@ class Steer(AgentRef, kw_only=True):
 
 
 class Resume(RunOptions, kw_only=True):
-    """What is left out stays as it was, except `foreground`, `approveAll` and `unattended`."""
+    """What is left out stays as it was, except `foreground`, `approveAll`, `unattended` and
+    `stopOnDisconnect`.
+    """
 
     id: Label
     cwd: Folder | None = None

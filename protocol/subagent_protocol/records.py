@@ -55,6 +55,7 @@ class Reason(StrEnum):
     STALE = "stale"
     NO_KEY = "noKey"
     CRASH_LOOP = "crashLoop"
+    DISCONNECTED = "disconnected"
 
 
 class Usage(Value, frozen=True):

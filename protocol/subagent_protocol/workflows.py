@@ -27,6 +27,7 @@ class RunWorkflow(WorkflowLimits, kw_only=True):
     """The limits replace the file's.
 
     `model` is for steps that name none. `check` stands for the project's check.
+    `unattended` and `stopOnDisconnect` are as for a spawn, and cover every step.
     """
 
     name: Label
@@ -35,6 +36,8 @@ class RunWorkflow(WorkflowLimits, kw_only=True):
     model: Label | None = None
     check: Command | None = None
     approve_all: bool = False
+    unattended: bool = False
+    stop_on_disconnect: bool = False
     idempotency_key: Label | None = None
     env: Environment | None = None
 
@@ -52,6 +55,8 @@ class RetryWorkflow(WorkflowLimits, kw_only=True):
     id: Label
     cwd: Folder | None = None
     approve_all: bool = False
+    unattended: bool = False
+    stop_on_disconnect: bool = False
     env: Environment | None = None
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 
+from subagent_client.cli.ci import in_ci
 from subagent_client.cli.prompter import prompt
 from subagent_client.client import Client
 from subagent_client.display import output
@@ -46,7 +47,9 @@ def _first_offer(provider: str) -> bool:
 
 
 def has_the_terminal() -> bool:
-    on_terminal = all(stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr))
+    on_terminal = not in_ci() and all(
+        stream.isatty() for stream in (sys.stdin, sys.stdout, sys.stderr)
+    )
     try:
         return on_terminal and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
     except OSError:  # a terminal, but not this process's own

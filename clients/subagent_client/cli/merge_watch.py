@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from subagent_client import describe, describe_merges
 from subagent_client.cli.approval_notices import announce_approvals
+from subagent_client.cli.ci import in_ci
 from subagent_client.client import Client
 from subagent_client.describe_merges import is_queued
 from subagent_client.display import output
@@ -114,7 +115,8 @@ async def watch_merges(
             with screen:
                 yield watch
         except asyncio.CancelledError:
-            output.note("The merge queue goes on. To leave it: subagent merge --cancel AGENT")
+            if not in_ci():
+                output.note("The merge queue goes on. To leave it: subagent merge --cancel AGENT")
             raise
         finally:
             client.notify = notify

@@ -9,6 +9,7 @@ from typing import Self
 
 from subagent_client import describe
 from subagent_client.approval_choices import ChoiceName, choices
+from subagent_client.cli.ci import in_ci
 from subagent_client.client import Client
 from subagent_client.display.screen import Screen
 from subagent_client.errors import DaemonUnavailable, OutcomeUnknown
@@ -68,6 +69,8 @@ class Prompter:
         self._held.append(event)
         if not self._prompt_task:
             self._flush()
+        if in_ci():  # the daemon answers for itself, and notes that
+            return
         match data := event.typed():
             case Question():
                 await self._resolve(self._agent)  # a restart may ask anew

@@ -15,7 +15,7 @@ from subagentd.config.settings.manager import SettingsManager
 from subagentd.git.manager import WorktreeManager
 from subagentd.planning.credentials import CredentialSources
 from subagentd.planning.recovered_models import KeyOffers, RecoveredModels
-from subagentd.run.outcome import Outcome
+from subagentd.run.outcome import DAEMON_GONE, Outcome
 from subagentd.run.state import RunState
 from subagentd.store.database import Database
 from subagentd.store.queries import last_event_time
@@ -96,6 +96,8 @@ class Recovery:
         return f"The daemon was away for {away:.0f} minutes; recoverWithinMinutes is {minutes:g}."
 
     def _why_not(self, state: RunState) -> Outcome | None:
+        if state.spec.stop_on_disconnect:
+            return DAEMON_GONE
         if cause := self.why_stale():
             return Outcome(Status.INTERRUPTED, Reason.STALE, cause)
         if state.earlier_crashes >= MAX_CRASHES:

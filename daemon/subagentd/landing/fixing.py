@@ -42,5 +42,6 @@ async def prepare(
         prompt="\n\n".join(parts),
         approve_all=candidate.options.approve_all,
         unattended=bool(candidate.state.spec.unattended),
+        stop_on_disconnect=candidate.entry.order.stop_on_disconnect,
         env=None if caller is None else dict(caller),
     )

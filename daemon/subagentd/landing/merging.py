@@ -90,7 +90,7 @@ class Merging:
         record = await self._registry.find(reference)
         if not (entry := self._queue.entries.get(record.id)):
             raise RpcError(ErrorKind.wrongState, f"Agent {record.id} is not in the merge queue.")
-        await self._queue.settle(entry, RpcError(ErrorKind.wrongState, "Its merge was cancelled."))
+        await self._queue.cancel(entry)
         return await self._latest(record)
 
     async def _latest(self, record: AgentRecord) -> AgentRecord:

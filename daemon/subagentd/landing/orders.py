@@ -31,6 +31,8 @@ class Order(Wire):
     message: str | None = None
     """From the first report, since that of a fix is only about the fix."""
     fixes: int = 0
+    stop_on_disconnect: bool = False
+    """As for the run that asked for the merge."""
 
 
 class Entry:

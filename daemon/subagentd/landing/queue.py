@@ -28,7 +28,7 @@ from subagentd.landing.publishing import Publisher
 from subagentd.landing.review import tree_of
 from subagentd.landing.round import MergeServices, Round
 from subagentd.run.agent import Agent
-from subagentd.run.outcome import CannotGoOn
+from subagentd.run.outcome import CALLER_GONE, CannotGoOn
 from subagentd.run.state import RunState
 from subagentd.store.merges import MergeStore
 
@@ -62,6 +62,8 @@ class MergeQueue:
     async def recover(self) -> None:
         """After the runs have been recovered."""
         await self._services.trials.tidy()
+        for entry in [e for e in self.entries.values() if e.order.stop_on_disconnect]:
+            await self.cancel(entry)
         waiting = {e for e in self.entries.values() if self._registry.under_way(e.order.agent)}
         for entry in waiting:
             self._start(self._after_run(entry))
@@ -98,7 +100,12 @@ class MergeQueue:
             options = MergeOptions(
                 fix=state.spec.merge == "fix", approve_all=state.progress.approve_all
             )
-            self._start(self._after_run(self.add(state, Order(state.record.id, options), None)))
+            order = Order(state.record.id, options)
+            order.stop_on_disconnect = bool(state.spec.stop_on_disconnect)
+            self._start(self._after_run(self.add(state, order, None)))
+
+    async def cancel(self, entry: Entry) -> None:
+        await self.settle(entry, RpcError(ErrorKind.wrongState, "Its merge was cancelled."))
 
     async def settle(self, entry: Entry, verdict: Verdict) -> None:
         """Give it its verdict, unless it has one."""
@@ -254,6 +261,8 @@ class MergeQueue:
         self._ready[target].remove(entry)
         if not entry.verdict.done():
             self._store.save(order.agent, order)
+        elif order.stop_on_disconnect and (agent := self._registry.under_way(order.agent)):
+            agent.stop(CALLER_GONE)  # it went while the fix was being started
         fix = MergeFix(order.fixes, stayed_out(fault))
         self._services.bus.emit(events.MERGE_FIX, fix, candidate.state.scope)
         self._start(self._after_run(entry))

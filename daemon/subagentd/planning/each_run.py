@@ -57,12 +57,14 @@ class EachRun:
             await finder.find(name)  # an unknown one is an error now, not when it is needed
         asked = asked_caps(request, settings, spec.asked_caps)
         tokens_are_set = self._settings.is_set("maxTokens", record.project)
+        asker = parent.spec if parent else request
         spec = replace(
             spec,
             caps=caps_for(asked, settings, tokens_are_set=tokens_are_set),
             asked_caps=asked,
             merge=merge_choice(request, spec.merge),
-            unattended=(parent.spec.unattended if parent else request.unattended) or UNSET,
+            unattended=asker.unattended or UNSET,
+            stop_on_disconnect=asker.stop_on_disconnect or UNSET,
             proxies=routes_without_logins(finder.credentials) or UNSET,
             fallback_models=spec.fallback_models
             if request.fallback_models is None

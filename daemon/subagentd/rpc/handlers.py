@@ -39,6 +39,7 @@ from subagentd.landing.undo import UndoService
 from subagentd.planning.planner import Planner
 from subagentd.planning.sessions import Sessions
 from subagentd.rpc.connection import RequestContext
+from subagentd.rpc.disconnects import Disconnects
 from subagentd.rpc.dispatch import Dispatcher
 from subagentd.rpc.execution import execute
 from subagentd.rpc.subscriptions import SubscriptionHandlers
@@ -77,6 +78,7 @@ class Runtime(Protocol):
     settings: SettingsManager
     store_id: str
     workflows: Workflows
+    disconnects: Disconnects
 
     async def status(self) -> results.DaemonStatus: ...
     async def examine(self, request: Examine) -> Report: ...
@@ -96,7 +98,7 @@ def build_dispatcher(runtime: Runtime) -> Dispatcher[RequestContext]:
         _config_routes,
     ):
         add_routes(dispatcher, runtime)
-    add_workflow_routes(dispatcher, runtime.workflows)
+    add_workflow_routes(dispatcher, runtime.workflows, runtime.disconnects)
     return dispatcher
 
 
@@ -139,9 +141,9 @@ def _daemon_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> 
 
 def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> None:
     route, agents, groups = dispatcher.route, runtime.agents, runtime.groups
-    standings = runtime.standings
-    route(methods.SPAWN, lambda request, call: agents.spawn(request, call.connection.turn))
-    route(methods.RESUME, lambda request, call: agents.resume(request, call.connection.turn))
+    standings, watch = runtime.standings, runtime.disconnects.watch_agent
+    route(methods.SPAWN, lambda r, call: watch(agents.spawn(r, call.connection.turn), r, call))
+    route(methods.RESUME, lambda r, call: watch(agents.resume(r, call.connection.turn), r, call))
     route(methods.GET, lambda request, _: standings.get(request))
     route(methods.LIST, lambda request, _: standings.list_page(request))
     route(methods.WAIT, lambda request, c: standings.of(agents.wait(request, c.connection.closed)))
@@ -150,7 +152,7 @@ def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> N
     route(methods.TRANSCRIPT, lambda request, _: runtime.registry.transcript(request))
     route(methods.APPROVALS_LIST, lambda request, _: runtime.requests.approvals(request))
     route(methods.APPROVALS_RESPOND, lambda request, _: runtime.requests.respond(request))
-    route(methods.FORK, lambda request, call: agents.fork(request, call.connection.turn))
+    route(methods.FORK, lambda r, call: watch(agents.fork(r, call.connection.turn), r, call))
     route(methods.ANSWER, lambda request, _: runtime.requests.answer(request))
     route(methods.GROUP_SET, lambda request, call: groups.configure(request, call.connection.turn))
     route(methods.GROUP_LIST, lambda request, _: groups.listing(request.cwd))

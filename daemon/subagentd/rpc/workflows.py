@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING
 
 from subagent_protocol import methods
 from subagent_protocol.methods import Method, P, R
+from subagent_protocol.workflows import RetryWorkflow, RunWorkflow, WorkflowRun
 from subagentd.rpc.connection import RequestContext
+from subagentd.rpc.disconnects import Disconnects
 from subagentd.rpc.dispatch import Dispatcher
 from subagentd.workflows.service import Workflows
 
@@ -13,17 +15,24 @@ if TYPE_CHECKING:
     from subagentd.workflows.manager import WorkflowManager
 
 
-def add_workflow_routes(dispatcher: Dispatcher[RequestContext], workflows: Workflows) -> None:
+def add_workflow_routes(
+    dispatcher: Dispatcher[RequestContext], workflows: Workflows, disconnects: Disconnects
+) -> None:
     def route(method: Method[P, R], work: Callable[["WorkflowManager", P], Awaitable[R]]) -> None:
         async def handle(request: P, _: RequestContext) -> R:
             return await work(await workflows.manager(), request)
 
         dispatcher.route(method, handle)
 
+    async def start(request: RunWorkflow | RetryWorkflow, call: RequestContext) -> WorkflowRun:
+        manager = await workflows.manager()
+        run = manager.start(request) if isinstance(request, RunWorkflow) else manager.retry(request)
+        return await disconnects.watch_workflow(run, request, call)
+
+    dispatcher.route(methods.WORKFLOW_RUN, start)
+    dispatcher.route(methods.WORKFLOW_RETRY, start)
     route(methods.WORKFLOW_LIST, lambda manager, request: manager.preflight.listing(request.cwd))
     route(methods.WORKFLOW_CHECK, lambda manager, request: manager.preflight.check(request))
-    route(methods.WORKFLOW_RUN, lambda manager, request: manager.start(request))
     route(methods.WORKFLOW_RUNS, lambda manager, request: manager.runs(request))
     route(methods.WORKFLOW_GET, lambda manager, request: manager.get(request))
     route(methods.WORKFLOW_STOP, lambda manager, request: manager.stop(request))
-    route(methods.WORKFLOW_RETRY, lambda manager, request: manager.retry(request))

@@ -11,6 +11,10 @@ class Outcome(NamedTuple):
     error: str | None = None
 
 
+CALLER_GONE = Outcome(Status.STOPPED, Reason.DISCONNECTED, "The command that started it has ended.")
+DAEMON_GONE = CALLER_GONE._replace(error="The daemon ended, and with it its caller's connection.")
+
+
 class CannotGoOn(Exception):
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome

@@ -68,6 +68,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     """By the position of each run's prompt, what the model is told with it. Empty if no news."""
     unattended: bool | UnsetType = UNSET
     """No one is there to approve or answer, so nothing waits for that. Unset, never False."""
+    stop_on_disconnect: bool | UnsetType = UNSET
+    """It ends with its caller's connection, and so with this daemon. Unset, never False."""
 
     @property
     def stored_variables(self) -> dict[str, str]:

@@ -196,6 +196,7 @@ class RunDriver:
         request.after = [agent for name in step.after for agent in run.steps[name].agents]
         request.base_from = run.steps[step.base_from].agents[0] if step.base_from else None
         request.approve_all |= run.approve_all
+        request.unattended, request.stop_on_disconnect = run.unattended, run.stop_on_disconnect
         request.env = env | (request.env or {})
         return request
 

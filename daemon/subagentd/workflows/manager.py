@@ -66,6 +66,11 @@ class WorkflowManager:
     def is_open(self, run_id: str) -> bool:
         return run_id in self._open
 
+    @property
+    def tasks(self) -> list[asyncio.Task[object]]:
+        """One for each open run."""
+        return [each.task for each in self._open.values()]
+
     def works_in(self, project: str) -> bool:
         return any(each.driver.run.project == project for each in self._open.values())
 
@@ -73,7 +78,9 @@ class WorkflowManager:
         """After the agents and the merge queue. With `stale`, the cause, no step goes on."""
         for run in (decode(body, type=StoredRun) for body in bodies):
             await self._projects.at(run.project)
-            if stale:
+            if run.stop_on_disconnect:
+                run.is_stopping = True
+            elif stale:
                 run.fail_open_steps(stale)
             group = await self._groups.open(run.project, run.id)
             self._drive(run, group, None)
@@ -111,7 +118,7 @@ class WorkflowManager:
                 steps={step.name: StepProgress() for step in workflow.steps},
                 created_at=now(),
             )
-            return await self._begin(run, await self._groups.open(root, run_id), request.env)
+            return await self._begin(run, await self._groups.open(root, run_id), request)
 
     async def start_stored(self, request: RunWorkflow) -> WorkflowRun:
         """For a request whose `env` has lost its secrets."""
@@ -161,19 +168,21 @@ class WorkflowManager:
             run.workflow = replace(run.workflow, limits=limits)
             run.status, run.completed_at, run.is_stopping = "running", None, False
             run.approve_all, run.retried_at = request.approve_all, now()
-            return await self._begin(run, group, request.env)
+            return await self._begin(run, group, request)
 
     async def _begin(
-        self, run: StoredRun, group: Group, env: Mapping[str, str] | None
+        self, run: StoredRun, group: Group, request: RunWorkflow | RetryWorkflow
     ) -> WorkflowRun:
         if self._is_closed:
             raise RpcError(ErrorKind.shuttingDown, "The daemon is shutting down. Start it again.")
+        run.unattended, run.stop_on_disconnect = request.unattended, request.stop_on_disconnect
         limits = run.workflow.limits
         self._groups.spawns.begin(run.id)
         group.serve_workflow(
             run.workflow.name, self._caps(limits, run.project), limits.max_concurrent or 0
         )
-        self._drive(run, group, env).announce(events.WORKFLOW_STARTED, state := run.state)
+        driver = self._drive(run, group, request.env)
+        driver.announce(events.WORKFLOW_STARTED, state := run.state)
         await self._store.change_stored()
         return state
 

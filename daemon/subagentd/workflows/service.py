@@ -67,6 +67,10 @@ class Workflows:
     def is_open(self, run_id: str) -> bool:
         return bool(self._manager and self._manager.is_open(run_id))
 
+    @property
+    def tasks(self) -> list[asyncio.Task[object]]:
+        return self._manager.tasks if self._manager else []
+
     def works_in(self, project: str) -> bool:
         return bool(self._manager and self._manager.works_in(project))
 

@@ -43,7 +43,12 @@ class StepAgents(NamedTuple):
             cause = f" {shorten(record.error, 2000)}" if record.error else ""
             prompt = f"Your last run ended as {record.status}.{cause}\nGo on with your task."
             resume = params.Resume(
-                id=record.id, prompt=prompt, approve_all=like.approve_all, env=like.env
+                id=record.id,
+                prompt=prompt,
+                approve_all=like.approve_all,
+                unattended=like.unattended,
+                stop_on_disconnect=like.stop_on_disconnect,
+                env=like.env,
             )
             await self.agents.resume(resume, asyncio.Lock())
         else:

@@ -51,6 +51,8 @@ class StoredRun(Wire, kw_only=True):
     """An agent that failed before then is taken up again."""
     status: RunStatus = "running"
     is_stopping: bool = False
+    unattended: bool = False
+    stop_on_disconnect: bool = False
 
     def fail_open_steps(self, cause: str) -> None:
         """Those under way or about to start. The steps behind them are then skipped."""

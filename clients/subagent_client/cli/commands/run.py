@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import click
 
 from subagent_client.cli.attempts import run_attempts, spawn_attempts
+from subagent_client.cli.ci import with_ci_client
 from subagent_client.cli.keys import offer_to_save_key
 from subagent_client.cli.merge_watch import after_landing
 from subagent_client.cli.options import with_client
@@ -36,7 +37,7 @@ from subagent_protocol.wire import Params
 
 @click.command()
 @spawn_options
-@with_client("always")
+@with_ci_client
 async def run(client: Client, prompt: str, as_json: bool, **options: Any) -> int:
     """Run an agent now, and print its answer.
 
@@ -86,7 +87,7 @@ async def spawn(
 @click.option("-n", "--name", help="A name for the new agent.")
 @click.option("-b", "--background", is_flag=True, help="Queue the run, and print the id.")
 @run_options
-@with_client("always")
+@with_ci_client
 async def fork(
     client: Client, agent: str, prompt: str, background: bool, as_json: bool, **options: Any
 ) -> int | None:
@@ -103,7 +104,7 @@ async def fork(
 @click.argument("agent")
 @click.option("-b", "--background", is_flag=True, help="Queue the run, and print the id.")
 @run_options
-@with_client("always")
+@with_ci_client
 async def resume(
     client: Client, agent: str, prompt: str, background: bool, as_json: bool, **options: Any
 ) -> int | None:

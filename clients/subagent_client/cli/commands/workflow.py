@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from subagent_client.cli.ci import in_ci, with_ci_client
 from subagent_client.cli.commands.wait import print_group
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.cli.workflow_options import inputs_from, limit_options
@@ -51,13 +52,13 @@ def _start_options(command: Callable[..., Any]) -> Callable[..., Any]:
 @model_option
 @click.option("--check", metavar="COMMAND", help="Use it as the project's check.")
 @_start_options
-@with_client("always")
+@with_ci_client
 async def run(
     client: Client, inputs: list[str], background: bool, as_json: bool, **options: Any
 ) -> int:
     """Start a workflow, wait for it, and print its agents' results.
 
-    Ctrl-C ends only the wait: the run goes on.
+    Without --ci, Ctrl-C ends only the wait: the run goes on.
     """
     request = RunWorkflow(
         cwd=client.cwd,
@@ -72,7 +73,7 @@ async def run(
 @workflow.command()
 @click.argument("run_id", metavar="RUN")
 @_start_options
-@with_client("always")
+@with_ci_client
 async def retry(
     client: Client, run_id: str, background: bool, as_json: bool, **options: Any
 ) -> int:
@@ -151,7 +152,10 @@ async def _follow(client: Client, started: WorkflowRun, background: bool, as_jso
     try:
         return await print_group(client, started.id, as_json=as_json)
     except asyncio.CancelledError:
-        output.note(f"The run goes on. To stop it: subagent workflow stop {started.id}")
+        if in_ci():
+            report_run(await client.call(methods.WORKFLOW_STOP, WorkflowRunRef(id=started.id)))
+        else:
+            output.note(f"The run goes on. To stop it: subagent workflow stop {started.id}")
         raise
 
 
