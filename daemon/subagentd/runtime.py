@@ -59,6 +59,8 @@ from subagentd.planning.planner import Planner
 from subagentd.planning.sessions import Sessions
 from subagentd.providers.catalog import ModelCatalog
 from subagentd.providers.client import ModelClient
+from subagentd.providers.rate_limits import RateLimits
+from subagentd.providers.retry import RetryPolicy
 from subagentd.rpc.disconnects import Disconnects
 from subagentd.rpc.handlers import build_dispatcher
 from subagentd.rpc.server import RpcServer
@@ -124,7 +126,11 @@ class SubagentRuntime:
             partial(self._admission.pause, "dailyBudget"),
         )
 
-        self._models = ModelClient()
+        rate_limits = RateLimits(
+            str(self._database.meta("answeredAddresses") or ""),
+            partial(self._database.set_meta, "answeredAddresses"),
+        )
+        self._models = ModelClient(RetryPolicy(rate_limits=rate_limits))
         self.keys = KeyStore(places.config)
         self._catalog = ModelCatalog(places.config, self.keys, self._models)
         self.projects = Projects(
@@ -153,6 +159,8 @@ class SubagentRuntime:
             StepBatcher(),
             trust,
             SharedStatus(),
+            rate_limits,
+            lambda project: self.settings.current(project).max_wait_hours,
         )
         self.prompts = PromptFinder(places)
         self.planner = Planner(

@@ -5,6 +5,7 @@ import pytest
 from subagentd.config.keys import KeyStore
 from subagentd.providers.catalog import ModelCatalog
 from subagentd.providers.client import ModelClient
+from subagentd.providers.rate_limits import RateLimits
 from subagentd.providers.retry import RetryPolicy
 from tests.providers.support import Chat, user
 from tests.support.model import steps
@@ -12,7 +13,7 @@ from tests.support.model import steps
 
 @pytest.fixture
 def retry_policy():
-    return RetryPolicy(first_delay=0.001, retries=2)
+    return RetryPolicy(first_delay=0.001, retries=2, rate_limits=RateLimits(shortest_pause=0.002))
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import pytest
 
 from subagentd.providers.base import ProviderError
 from subagentd.providers.failures import http_failure, stream_failure
-from subagentd.providers.retry import RetryPolicy
 from tests.providers.support import delta, stream
 from tests.providers.test_choosing import described
 from tests.support.model import HANG, ScriptedModel, steps
@@ -71,13 +70,6 @@ async def test_a_pause_outlives_the_request_that_met_it_and_then_ends(chat, mode
     assert (await second.turn()).text == "after"
     assert model.arrivals[1] - model.arrivals[0] >= 0.3
     assert all(retry.delay_ms <= 375 for retry in second.retries)
-
-
-@pytest.mark.parametrize("retry_policy", [RetryPolicy(longest_delay=0.02)])
-async def test_the_wait_on_a_shared_pause_is_bounded(chat, resolver, model, retry_policy):
-    talk, endpoint = await chat(), await (await resolver(model.config()))()
-    retry_policy.rate_limits.pause(endpoint, 60, "busy")
-    assert await talk.error() == "busy (it keeps asking for waits)"
 
 
 async def test_a_sink_may_end_the_wait(chat):

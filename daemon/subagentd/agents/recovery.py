@@ -1,6 +1,7 @@
 """Picking up the runs that an earlier daemon left open."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from weakref import ref
@@ -62,8 +63,10 @@ class Recovery:
         await self._worktrees.sweep({state.record.id for state in unfinished}, self._is_stored)
         # Those that were under way go first, even if the limit has been lowered since.
         unfinished.sort(key=lambda state: (not state.record.started_at, state.progress.order))
+        parked = _held_by_providers(unfinished)
         for state in unfinished:
-            self._registry.live[state.record.id].recover(self._why_not(state))
+            outcome = self._why_not(state, is_parked=state.record.id in parked)
+            self._registry.live[state.record.id].recover(outcome)
         if unfinished:
             self.keep_time()
 
@@ -89,18 +92,33 @@ class Recovery:
             return error.kind is not ErrorKind.notFound
         return True
 
-    def why_stale(self) -> str | None:
+    def why_stale(self, wait_hours: float = 0) -> str | None:
+        """What was ready to wait for `wait_hours` may as well have spent them without a daemon."""
         minutes = self._settings.current().recover_within_minutes
-        if (away := (now() - self._alive_at) / 60_000) < minutes:
+        away = (now() - self._alive_at) / 60_000
+        if minutes and away < max(minutes, wait_hours * 60):
             return None
         return f"The daemon was away for {away:.0f} minutes; recoverWithinMinutes is {minutes:g}."
 
-    def _why_not(self, state: RunState) -> Outcome | None:
+    def _why_not(self, state: RunState, *, is_parked: bool) -> Outcome | None:
         if state.spec.stop_on_disconnect:
             return DAEMON_GONE
-        if cause := self.why_stale():
+        hours = self._settings.current(state.record.project).max_wait_hours if is_parked else 0
+        if cause := self.why_stale(hours):
             return Outcome(Status.INTERRUPTED, Reason.STALE, cause)
         if state.earlier_crashes >= MAX_CRASHES:
             cause = f"The daemon died {MAX_CRASHES} times in a row while this agent was running."
             return Outcome(Status.INTERRUPTED, Reason.CRASH_LOOP, cause)
         return None
+
+
+def _held_by_providers(states: list[RunState]) -> set[str]:
+    """The runs that wait for a provider, and those that wait for such a run."""
+    waiters: defaultdict[str, list[str]] = defaultdict(list)
+    for state in states:
+        for other in (*state.record.after, *state.progress.children):
+            waiters[other].append(state.record.id)
+    held = [state.record.id for state in states if state.progress.retrying_since]
+    for agent_id in held:  # it grows meanwhile
+        held += waiters.pop(agent_id, ())
+    return set(held)

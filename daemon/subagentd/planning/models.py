@@ -77,6 +77,9 @@ class ModelChain:
                     return True
         return False
 
+    def switch_to(self, model: Model) -> None:
+        self.current = model
+
 
 class NoModel:
     """For an outside agent, which needs only its own secrets, `passEnv` and the proxy."""
@@ -97,6 +100,9 @@ class NoModel:
 
     async def fall_back(self) -> bool:
         return False
+
+    def switch_to(self, model: Model) -> None:
+        raise RuntimeError("An outside agent has its own model.")
 
 
 def _only(names: Iterable[str], credentials: Credentials) -> Credentials:

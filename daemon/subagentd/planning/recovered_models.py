@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Mapping
 
 from subagent_protocol.errors import RpcError
@@ -13,6 +14,7 @@ from subagentd.providers.provider import MissingKey
 from subagentd.run.context import Credentials, Models
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.spec import AgentSpec
+from subagentd.util.moment import Moment
 
 KEY_GRACE_SECONDS = 5.0
 MAX_OFFERS = 100
@@ -23,7 +25,7 @@ class KeyOffers:
 
     def __init__(self) -> None:
         self.envs: list[Mapping[str, str]] = []
-        self.deadline = asyncio.get_running_loop().time() + KEY_GRACE_SECONDS
+        self.deadline = time.time() + KEY_GRACE_SECONDS
         self.arrived = asyncio.Event()
 
     def add(self, env: Mapping[str, str]) -> None:
@@ -50,9 +52,11 @@ class RecoveredModels:
         self._found: Models | None = None
 
     async def resolve(self) -> Models:
-        offers, loop = self._offers, asyncio.get_running_loop()
+        offers, retry = self._offers, self._record.retry
+        # A run that waits for its provider needs no key until its next try.
+        deadline = Moment(max(offers.deadline, retry.at / 1000 if retry else 0))
         while not self._found:
-            arrived, is_last_try = offers.arrived, loop.time() >= offers.deadline
+            arrived, is_last_try = offers.arrived, not deadline.seconds_left
             try:
                 self._found = await self._with_any_offer(is_last_try)
             except MissingKey as error:
@@ -60,7 +64,7 @@ class RecoveredModels:
                     cause = f"The daemon restarted, and the run's key went with it. {error}"
                     raise CannotGoOn(Outcome(Status.INTERRUPTED, Reason.NO_KEY, cause)) from None
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout_at(offers.deadline):
+                    async with asyncio.timeout(min(deadline.seconds_left, Moment.STEP)):
                         await arrived.wait()
             except RpcError as error:
                 cause = f"The run could not go on after a restart. {error}"

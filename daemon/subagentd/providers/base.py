@@ -101,6 +101,17 @@ class ProviderError(Exception):
         self.kind, self.window = kind, window
 
 
+class ProviderBusy(ProviderError):
+    """A limit, an overload or a lost network, which time may mend.
+
+    `attempts` is 0 if only other requests met it.
+    """
+
+    def __init__(self, cause: str, note: str, attempts: int) -> None:
+        super().__init__(cause + note, "unavailable")
+        self.cause, self.attempts = cause, attempts
+
+
 class AnswerCut(ProviderError):
     """The answer outgrew what the daemon takes. It has been billed as wasted."""
 

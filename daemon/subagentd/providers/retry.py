@@ -1,7 +1,7 @@
 """How long to wait for a server, and when to ask it again."""
 
 import asyncio
-import contextlib
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -10,41 +10,15 @@ from typing import TypeVar
 from msgspec import Struct, field
 
 from subagent_protocol.events import Retrying
-from subagentd.providers.base import Model, ProviderError, StreamSink
+from subagentd.providers.base import Model, ProviderBusy, StreamSink
 from subagentd.providers.failures import AttemptFailed
+from subagentd.providers.gate import Turn
+from subagentd.providers.rate_limits import RateLimits
 
 T = TypeVar("T")
 
-_TIMER_SLACK = 0.002  # the loop's timers count whole milliseconds, and may fire early
-# However often others with its key are told to wait, a request gives up after this many of
-# the longest delays.
-_LONGEST_DELAYS = 5
-
-
-class RateLimits:
-    """The pauses that servers asked for, and each provider's slots for requests."""
-
-    def __init__(self) -> None:
-        self._pauses: dict[bytes, tuple[float, str]] = {}
-        self._slots: dict[tuple[str, int], asyncio.Semaphore] = {}
-
-    def pause(self, model: Model, seconds: float, why: str) -> None:
-        now, route = time.monotonic(), model.route
-        self._pauses = {key: pause for key, pause in self._pauses.items() if pause[0] > now}
-        self._pauses[route] = max((now + seconds, why), self._pauses.get(route, (0, "")))
-
-    def paused(self, model: Model) -> tuple[float, str] | None:
-        """The seconds that are left, and why."""
-        if self._pauses and (pause := self._pauses.get(model.route)):
-            left = pause[0] - time.monotonic()
-            return (left, pause[1]) if left > 0 else None
-        return None
-
-    def slot(self, model: Model) -> contextlib.AbstractAsyncContextManager[None]:
-        if not model.max_concurrent:
-            return contextlib.nullcontext()
-        key = model.provider, model.max_concurrent
-        return self._slots.setdefault(key, asyncio.Semaphore(model.max_concurrent))
+_FAILURES_IN_PLACE = 3
+_MAX_DOUBTFUL = 30  # about ten minutes of pauses
 
 
 class RetryPolicy(Struct, frozen=True):
@@ -56,7 +30,9 @@ class RetryPolicy(Struct, frozen=True):
     listing: float = 5
     retries: int = 4
     first_delay: float = 0.5
-    longest_delay: float = 120
+    longest_delay: float = 60
+    blip: float = 2
+    """How long a request waits in place for a provider that may take hours."""
     rate_limits: RateLimits = field(default_factory=RateLimits)
 
     def connect_for(self, model: Model) -> float:
@@ -70,47 +46,95 @@ class RetryPolicy(Struct, frozen=True):
         return self.retries if own is None else own
 
 
-async def with_retries(
-    attempt: Callable[[], Awaitable[T]], model: Model, sink: StreamSink, policy: RetryPolicy
-) -> T:
-    rate_limits, failed, waited = policy.rate_limits, 0, 0.0
-    while True:
-        async with rate_limits.slot(model):
-            if pause := rate_limits.paused(model):
-                delay, why = _with_jitter(pause[0]), pause[1]
-                if (waited := waited + delay) > _LONGEST_DELAYS * policy.longest_delay:
-                    raise ProviderError(f"{why} (it keeps asking for waits)", "unavailable")
+class Retries:
+    """One conversation's attempts. They go on in place only for seconds: its run does the rest."""
+
+    def __init__(self, model: Model, policy: RetryPolicy) -> None:
+        self._model, self._policy, self._limits = model, policy, policy.rate_limits
+        self._gate = self._limits.gate(model)
+        self._doubtful = 0
+        """Failures since the last answer that the request itself may have caused."""
+
+    async def run(
+        self, attempt: Callable[[Turn], Awaitable[T]], sink: StreamSink, turn: Turn | None
+    ) -> T:
+        """With a `turn`, the run has been waiting already. Raises ProviderError."""
+        gate, failed = self._gate, 0
+        in_place_until = -math.inf if turn else None
+        while True:
+            async with self._limits.slot(self._model):
+                if not (turn and turn.gate is gate and turn.round == gate.round):
+                    turn = gate.enter()
+                if turn:
+                    began = time.monotonic()
+                    try:
+                        result = await attempt(turn)
+                    except AttemptFailed as failure:
+                        failed += 1
+                        # A kept connection may close just as it is used again, as llama.cpp's do
+                        # after a stream. That is worth neither a wait nor an event.
+                        if failure.hung_up and failed == 1 <= self._policy.retries_for(self._model):
+                            continue
+                        self._judge(failure, failed, turn, time.monotonic() - began)
+                        cause = failure.explain(self._model)
+                    else:
+                        self._doubtful = 0
+                        self._limits.note_answer(self._model)
+                        gate.answered(turn)
+                        return result
+                    finally:
+                        gate.release(turn)
+            in_place_until = in_place_until or time.monotonic() + self._policy.blip
+            if turn and not gate.pause_left:
+                turn, delay = None, self._backoff(failed)
+                sink.retrying(Retrying(failed, round(delay * 1000), cause))
+                await asyncio.sleep(delay)
             else:
-                try:
-                    return await attempt()
-                except AttemptFailed as failure:
-                    failed += 1
-                    delay, why = _delay(failure, failed, model, policy), failure.explain(model)
-                    # A kept connection may close just as it is used again, as llama.cpp's do
-                    # after a stream. That is worth neither a wait nor an event.
-                    if failure.hung_up and failed == 1:
-                        continue
-        sink.retrying(Retrying(failed, round(delay * 1000), why))
-        await asyncio.sleep(delay + _TIMER_SLACK)
+                turn = await self._wait_in_place(in_place_until - time.monotonic(), failed, sink)
 
+    def _judge(self, failure: AttemptFailed, failed: int, turn: Turn, took: float) -> None:
+        """Tell the gate, and raise ProviderError if there is to be no further attempt in place."""
+        model, retries = self._model, self._policy.retries_for(self._model)
+        if not failure.retry:
+            raise failure.to_error(model) from None
+        # A proxy says 502, 503 or 504 of an address that does not exist.
+        if failure.status in (429, 529) or (failure.status == 503 and not model.proxy):
+            self._limits.note_answer(model)
+        may_wait = retries > 0 and self._is_worth_waiting(failure, turn, took)
+        if may_wait or failure.retry_after:
+            is_sure = failure.status == 429 or failed >= _FAILURES_IN_PLACE
+            self._gate.failed(turn, failure.explain(model), failure.retry_after, is_sure=is_sure)
+        if failed > retries:
+            note = f" (after {failed} attempts)" if failed > 1 else ""
+            if may_wait:
+                raise ProviderBusy(failure.explain(model), note, failed) from None
+            raise failure.to_error(model, note) from None
 
-def _delay(failure: AttemptFailed, failed: int, model: Model, policy: RetryPolicy) -> float:
-    """Raises ProviderError if there is to be no further attempt."""
-    retry_after = failure.retry_after
-    if not failure.retry:
-        raise failure.to_error(model) from None
-    if retry_after and retry_after > policy.longest_delay:
-        raise failure.to_error(model, f" (it asks for a wait of {retry_after:.0f} s)") from None
-    if retry_after:
-        policy.rate_limits.pause(model, retry_after, failure.explain(model))
-    if failed > policy.retries_for(model):
-        raise failure.to_error(model, f" (after {failed} attempts)" if failed > 1 else "") from None
-    if retry_after is not None:
-        return _with_jitter(retry_after)
-    backoff = min(policy.first_delay * 2.0 ** (failed - 1), policy.longest_delay / 2)
-    return backoff * random.uniform(0.75, 1.25)
+    def _is_worth_waiting(self, failure: AttemptFailed, turn: Turn, took: float) -> bool:
+        model = self._model
+        if failure.retry_after or failure.status in (429, 529):
+            return True
+        if took > 0.9 * self._policy.idle_for(model) or (failure.status == 500 and model.local):
+            return False  # a server that hangs, or that crashes on this request
+        self._doubtful += failure.status in (500, 504) or turn.was_taken
+        return self._doubtful <= _MAX_DOUBTFUL and self._limits.has_answered(model)
 
+    def _backoff(self, failed: int) -> float:
+        seconds = min(self._policy.first_delay * 2.0 ** (failed - 1), self._policy.longest_delay)
+        return seconds * random.uniform(0.75, 1.25)
 
-def _with_jitter(seconds: float) -> float:
-    """Never less than was asked, and not the same for all who wait."""
-    return seconds * random.uniform(1, 1.25)
+    async def _wait_in_place(self, seconds: float, failed: int, sink: StreamSink) -> Turn:
+        gate = self._gate
+        pause = gate.pause_left
+        # Parked runs are ahead in line, and may need this run's slot to take their turns.
+        if pause < seconds and not gate.parked:
+            if pause or failed:
+                sink.retrying(Retrying(failed, math.ceil(pause * 1000), gate.cause))
+            place: asyncio.Future[Turn] = asyncio.get_running_loop().create_future()
+            with gate.in_line(place):
+                await asyncio.wait([place], timeout=seconds)
+            if place.done():
+                return place.result()
+        asked = gate.asked_pause_left
+        note = f" (it asks for a wait of {asked:.0f} s)" if asked >= 1 else ""
+        raise ProviderBusy(gate.cause, note, failed)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 from subagent_protocol import events
@@ -22,6 +23,7 @@ from subagentd.run.mailbox import Mailbox
 from subagentd.run.meter import Meter
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.phases import Phase
+from subagentd.run.provider_waits import ProviderWaits
 from subagentd.run.requests import Requests
 from subagentd.run.services import RunServices
 from subagentd.run.state import RunState
@@ -105,7 +107,7 @@ class Agent:
             state.decide(give_up)
         if state.phase is Phase.ENDING:
             self._start_task()
-        elif reason := self.requests.waiting_for:
+        elif reason := Reason.RATE_LIMIT if self.record.retry else self.requests.waiting_for:
             state.wait(reason)
             self._start_task()
         else:
@@ -245,7 +247,12 @@ class Agent:
             # Else a crash could go uncounted, or leave a tree that no one knows of.
             await state.stored()
         models = await self.models.resolve()
-        if state.phase is Phase.WAITING and self.record.reason:
+        services = self._services
+        max_hours = partial(services.max_wait_hours, self.record.project)
+        waits = ProviderWaits(state, self.waits, self.transcript, services.rate_limits, max_hours)
+        if self.record.retry:
+            await waits.resume(models.current, self.record.retry)
+        elif state.phase is Phase.WAITING and self.record.reason:
             await self.requests.wait_for_answer(self.record.reason)
         workspace = await self._workspace.open(models.credentials)
         if not state.knows_situation:
@@ -254,7 +261,7 @@ class Agent:
         if denial := self.requests.take_earlier_answer():
             self.transcript.fail_started_calls(denial)
         context = RunContext(
-            state, self.transcript, models, workspace, self.requests, self._checkpoints
+            state, self.transcript, models, workspace, self.requests, self._checkpoints, waits
         )
         completion = CompletionLoop(context, self.mailbox, self.waits, self._end_children)
         return await completion.run(self._services.runner)

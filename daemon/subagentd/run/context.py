@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, NewType, Protocol
 from subagentd.policy.access import Approver
 from subagentd.providers.base import Model
 from subagentd.run.outcome import Outcome
+from subagentd.run.provider_waits import ProviderWaits
 from subagentd.run.state import RunState
 from subagentd.run.transcript import Transcript
 from subagentd.workspace.base import Workspace
@@ -31,6 +32,9 @@ class Models(Protocol):
     async def fall_back(self) -> bool:
         """Move on to the next model that is available, if there is one."""
 
+    def switch_to(self, model: Model) -> None:
+        """One that has been current before."""
+
 
 class ModelSource(Protocol):
     async def resolve(self) -> Models:
@@ -44,6 +48,7 @@ class RunContext(NamedTuple):
     workspace: Workspace
     approver: Approver
     recorder: ChangeRecorder
+    provider_waits: ProviderWaits
     hooks: "RunHooks | None" = None
 
 

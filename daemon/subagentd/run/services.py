@@ -1,5 +1,6 @@
 """The parts of the daemon that every run works with."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from subagentd.admission.daily_spend import DailySpend
@@ -8,6 +9,7 @@ from subagentd.checkpoints.manager import Checkpoints
 from subagentd.events.bus import EventBus
 from subagentd.git.manager import WorktreeManager
 from subagentd.git.status import SharedStatus
+from subagentd.providers.rate_limits import RateLimits
 from subagentd.run.context import AgentRunner
 from subagentd.store.agents import AgentStore
 from subagentd.store.trust import TrustStore
@@ -27,3 +29,6 @@ class RunServices(NamedTuple):
     batcher: StepBatcher
     trust: TrustStore
     statuses: SharedStatus
+    rate_limits: RateLimits
+    max_wait_hours: Callable[[str], float]
+    """By project."""

@@ -1,6 +1,7 @@
 """The model's side of a run: getting its next message, whatever that takes.
 
-That covers the budget, a context that is filling up, and falling back to another model.
+That covers the budget, a context that is filling up, falling back to another model, and
+waiting for one.
 """
 
 import asyncio
@@ -11,7 +12,14 @@ from subagent_protocol.events import CompactionReason, DeltaKind, Retrying
 from subagent_protocol.messages import AssistantMessage, Message, UserMessage
 from subagent_protocol.records import Usage
 from subagent_protocol.wire import now
-from subagentd.providers.base import AnswerCut, ProviderError, ToolSpec
+from subagentd.providers.base import (
+    AnswerCut,
+    Model,
+    ProviderBusy,
+    ProviderError,
+    StreamSink,
+    ToolSpec,
+)
 from subagentd.providers.client import ModelClient
 from subagentd.providers.usage import BYTES_A_TOKEN, estimated
 from subagentd.providers.wire.conversation import Conversation
@@ -33,6 +41,8 @@ TRUNCATED = (
 )
 UNCOUNTED = "The server reports no usage, so tokens and cost are estimates."
 NO_NOTES = "A summary was refused, cut off or empty, so an outline of the old turns took its place."
+ALL_BUSY = "its fallbacks were busy too."
+FREE_FIRST = "that was the first that could be tried again."
 
 
 class ModelCaller:
@@ -49,6 +59,9 @@ class ModelCaller:
         self._state = context.state
         self._transcript = context.transcript
         self._models = context.models
+        self._waits = context.provider_waits
+        self._has_overflowed = False
+        """Until room has been made, which a wait for the summary may put off."""
         self._window = Window(context.models.current.context_window)
         self._conversation: Conversation
         self._counted = (0, 0)
@@ -78,15 +91,38 @@ class ModelCaller:
         while True:
             try:
                 return await self._fit_and_ask()
+            except AnswerCut:
+                raise
             except ProviderError as error:
-                if error.kind == "rejected" or not await self._models.fall_back():
-                    raise
-                model = self._models.current
-                self._transcript.discard_stream()
-                self._state.change_model(model.name, model.context_window, str(error))
-                self._window = Window(model.context_window)
-                self._limits.clear()
-                await self.open()
+                await self._find_a_way(error)
+
+    async def _find_a_way(self, error: ProviderError) -> None:
+        """A fallback comes first, then a wait for any model that was only busy."""
+        models, waits, failed = self._models, self._waits, self._models.current
+        self._transcript.discard_stream()
+        waits.failed(failed, error)
+        if (error.kind != "rejected" or waits.preferred) and await models.fall_back():
+            await self._change_model(models.current, str(error))
+            return
+        if not (preferred := waits.preferred):
+            raise error
+        # A restart goes on from the record's model, and would forget those before it.
+        is_busy = isinstance(error, ProviderBusy)
+        await self._change_model(preferred, ALL_BUSY if is_busy else str(error))
+        await self._change_model(await waits.wait(error), FREE_FIRST)
+
+    async def _change_model(self, model: Model, why: str) -> None:
+        if model.name != self._state.record.model:
+            self._models.switch_to(model)
+            self._state.change_model(model.name, model.context_window, why)
+            self._window, self._has_overflowed = Window(model.context_window), False
+            self._limits.clear()
+            await self.open()
+
+    async def _complete(self, conversation: Conversation, sink: StreamSink) -> AssistantMessage:
+        reply = await conversation.complete(sink, self._waits.take_turn())
+        self._waits.answered()
+        return reply
 
     @property
     def _tokens(self) -> int:
@@ -101,6 +137,8 @@ class ModelCaller:
     async def _fit_and_ask(self) -> AssistantMessage:
         if self._state.progress.compaction_requested:
             await self._make_room("requested")
+        elif self._has_overflowed:
+            await self._make_room("overflow")
         elif self._window.is_nearly_full(self._tokens):
             await self._make_room("threshold")
         overflows = 0
@@ -125,7 +163,7 @@ class ModelCaller:
             self._conversation.add(message)
         sent = self._conversation.text_size // BYTES_A_TOKEN
         try:
-            reply = await self._conversation.complete(self._transcript)
+            reply = await self._complete(self._conversation, self._transcript)
         except AnswerCut as cut:
             if cut.kept.content:
                 self._transcript.append(cut.kept)
@@ -152,7 +190,9 @@ class ModelCaller:
 
     async def _make_room(self, reason: CompactionReason, *, keep_recent: bool = True) -> bool:
         """False if nothing could go."""
+        self._has_overflowed = reason == "overflow"
         changed = await self._compact(reason, keep_recent)
+        self._has_overflowed = False
         if self._window.is_nearly_full(self._tokens):
             changed |= await self._shorten_unanswered()
         self._state.set_context(self._tokens)
@@ -198,7 +238,7 @@ class ModelCaller:
         request = self._client.open(self._models.current, compaction.SUMMARISER, (), None)
         request.add(UserMessage(text, "daemon", now()))
         await self._transcript.ready_for_request()
-        reply = await request.complete(_SilentSink(self._transcript))
+        reply = await self._complete(request, _SilentSink(self._transcript))
         self._count_if_uncounted(reply, request.size)
         self._transcript.wasted(reply.usage)
         if reply.stop_reason == "stop" and (notes := reply.text.strip()):

@@ -8,7 +8,8 @@ from msgspec import Struct
 from subagent_protocol.messages import AssistantMessage, Message
 from subagentd.providers.base import Model, StreamSink
 from subagentd.providers.failures import AttemptFailed
-from subagentd.providers.retry import RetryPolicy, with_retries
+from subagentd.providers.gate import Turn
+from subagentd.providers.retry import Retries, RetryPolicy
 from subagentd.providers.wire.answer import Answer
 from subagentd.providers.wire.request import Request
 
@@ -25,6 +26,19 @@ class Api(Struct, frozen=True):
     models_url: Callable[[Model], str]
 
 
+class _Watched:
+    """The next in line may go once an answer has begun, which can be minutes before its end."""
+
+    def __init__(self, answer: Answer, turn: Turn) -> None:
+        self._answer, self._turn = answer, turn
+
+    def read(self, events: list[bytes]) -> bool:
+        is_over = self._answer.read(events)
+        if self._answer.has_begun:
+            self._turn.gate.taken(self._turn)
+        return is_over
+
+
 class Conversation:
     """One run's history in a provider's own form. Each message is encoded once."""
 
@@ -36,7 +50,8 @@ class Conversation:
         http: Callable[[], Awaitable["Http"]],
         policy: RetryPolicy,
     ) -> None:
-        self._model, self._request, self._http, self._policy = (model, request, http, policy)
+        self._model, self._request, self._http = model, request, http
+        self._retries = Retries(model, policy)
         self._answer, self._url, self._headers = api.answer, api.url(model), api.headers(model)
 
     def add(self, message: Message) -> None:
@@ -52,20 +67,20 @@ class Conversation:
         """The part of `size` that every server counts: no thinking, signatures or images."""
         return self._request.text_size
 
-    async def complete(self, sink: StreamSink) -> AssistantMessage:
+    async def complete(self, sink: StreamSink, turn: Turn | None = None) -> AssistantMessage:
         """Ask for the next message, without adding it. Raises ProviderError once retries fail."""
         http = await self._http()
 
-        async def attempt() -> AssistantMessage:
+        async def attempt(turn: Turn) -> AssistantMessage:
             while True:
                 answer = self._answer(self._model, sink)
                 try:
-                    return await self._ask(http, answer, sink)
+                    return await self._ask(http, answer, sink, turn)
                 except AttemptFailed as failure:
                     if answer.has_begun or not self._adapt(failure):
                         raise
 
-        return await with_retries(attempt, self._model, sink, self._policy)
+        return await self._retries.run(attempt, sink, turn)
 
     def _adapt(self, failure: AttemptFailed) -> bool:
         """Each change gives something up for good, so asking again comes to an end."""
@@ -73,11 +88,15 @@ class Conversation:
             return True
         return failure.blames_images and self._request.drop_images()
 
-    async def _ask(self, http: "Http", answer: Answer, sink: StreamSink) -> AssistantMessage:
+    async def _ask(
+        self, http: "Http", answer: Answer, sink: StreamSink, turn: Turn
+    ) -> AssistantMessage:
+        reader = answer if turn.gate.is_open else _Watched(answer, turn)
         try:
-            await http.stream(self._model, self._url, self._headers, self._request.body(), answer)
+            await http.stream(self._model, self._url, self._headers, self._request.body(), reader)
             message = answer.message(self._request.call_ids)
         except BaseException:
+            turn.was_taken |= answer.has_begun
             if usage := answer.usage_so_far(self.size):
                 sink.wasted(usage)
             raise
