@@ -4,9 +4,10 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
+from msgspec.structs import replace
 
 from subagent_protocol.schedules import When
-from subagentd.workflows.next_time import next_time
+from subagentd.workflows.next_time import next_time, next_time_if_set_back
 from tests.support.model import HANG, steps
 
 PARIS = ZoneInfo("Europe/Paris")
@@ -35,6 +36,25 @@ def test_cron_is_right_across_a_change_of_the_clocks(cron, start, expected):
 
 def test_an_interval_keeps_its_beat_and_counts_all_missed_times_as_one():
     assert next_time(When(every_seconds=10), after=95_500, last_due=20_000) == 100_000
+
+
+@pytest.mark.parametrize(
+    ("when", "now", "due", "expected"),
+    [
+        (When(cron="0 3 * * *"), "05 02:00", "06 03:00", "06 03:00"),
+        (When(cron="0 3 * * *"), "02 12:00", "06 03:00", "03 03:00"),
+        (When(cron="*/5 * * * *"), "05 02:01", "05 03:05", "05 02:05"),
+        (When(cron="@hourly"), "05 02:59:50", "05 04:00", "05 04:00"),
+        (When(every_seconds=3600), "04 10:10", "05 04:00", "04 11:10"),
+        (When(every_seconds=3600), "05 03:30", "05 04:00", "05 04:00"),
+    ],
+)
+def test_a_clock_that_is_set_back_neither_silences_nor_doubles_a_schedule(when, now, due, expected):
+    def ms(text):
+        return round(datetime.fromisoformat(f"2027-01-{text}Z").timestamp() * 1000)
+
+    when = replace(when, timezone="UTC")
+    assert next_time_if_set_back(when, ms(now), ms(due), ms("05 03:00")) == ms(expected)
 
 
 async def test_a_schedule_never_overlaps_its_last_run_and_can_be_paused(rpc, repo):

@@ -6,9 +6,7 @@ from datetime import datetime, time, timedelta
 
 from subagent_protocol.records import AgentRecord, Usage
 from subagentd.store.usage import UsageLedger
-
-# The loop's clock stands still while a laptop sleeps, so midnight is looked for in steps.
-LONGEST_WAIT_SECONDS = 600
+from subagentd.util.wall_clock import next_look
 
 
 class DailySpend:
@@ -35,7 +33,7 @@ class DailySpend:
         if self._timer:
             self._timer.cancel()
         if reached := self.reached() is not None:
-            midnight = datetime.combine((today := datetime.now()) + timedelta(1), time())
-            wait = min((midnight - today).total_seconds() + 1, LONGEST_WAIT_SECONDS)
+            midnight = datetime.combine(datetime.now() + timedelta(1), time())
+            wait = next_look(1000 * midnight.timestamp())
             self._timer = asyncio.get_running_loop().call_later(wait, self.review)
         self._hold_queue(reached)  # last: if a listener fails, the hold must still end at midnight

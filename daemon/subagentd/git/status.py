@@ -12,6 +12,7 @@ from subagentd.git.filters import drivers
 from subagentd.git.head import Head
 from subagentd.git.planning import git_variables
 from subagentd.policy.committing import git_folders
+from subagentd.util.timed_process import communicate
 
 WAIT_SECONDS = 1.0
 SHARED_SECONDS = 1.0
@@ -48,7 +49,8 @@ class SharedStatus:
         loop = asyncio.get_running_loop()
         try:
             # The margin is for all but the status itself, which ends on its own.
-            return await asyncio.wait_for(asyncio.to_thread(_status, root, env), 2 * WAIT_SECONDS)
+            async with asyncio.timeout(2 * WAIT_SECONDS):
+                return await asyncio.to_thread(_status, root, env)
         except (TimeoutError, subprocess.TimeoutExpired):
             self._given_up.add(root)
             loop.call_later(GIVEN_UP_SECONDS, self._given_up.discard, root)
@@ -64,10 +66,7 @@ def _status(root: str, env: Mapping[str, str]) -> Changes | None:
     for folder in git_folders(root)[-1:]:  # or a touched file with a filter would seem changed
         git = drivers.with_filters(git, root, folder, Places.from_env().state, env)
     with git.started("status", *_OPTIONS) as process:
-        try:
-            output: bytes = process.communicate(timeout=WAIT_SECONDS)[0]
-        finally:
-            process.kill()
+        output, _ = communicate(process, WAIT_SECONDS)
     if process.returncode:
         return None
     entries = map(os.fsdecode, output.split(b"\0", MAX_LISTED)[:-1])

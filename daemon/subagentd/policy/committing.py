@@ -15,6 +15,7 @@ from subagentd.policy import protected
 from subagentd.policy.access import Denied
 from subagentd.policy.known_places import PROTECTED_IN_GIT
 from subagentd.util.files import write_exactly_at
+from subagentd.util.timed_process import run_timed
 
 # Other repositories' git folders, and the old way to name a remote.
 _NESTED = ("modules", "worktrees", "remotes", "branches")
@@ -92,15 +93,10 @@ class GitFolderGuard:
         with tempfile.TemporaryDirectory() as empty:
             places = (f"--git-dir={self._folders[0]}", f"--work-tree={empty}")
             try:
-                return subprocess.run(
-                    [self._git, "--literal-pathspecs", *options, *places, *arguments],
-                    cwd=empty,
-                    env={},
-                    input=given,
-                    capture_output=True,
-                    timeout=_GIT_SECONDS,
-                    check=True,
-                ).stdout
+                argv = [self._git, "--literal-pathspecs", *options, *places, *arguments]
+                done = run_timed(argv, {}, _GIT_SECONDS, given, cwd=empty)
+                done.check_returncode()
+                return done.stdout
             except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
                 said = (error.stderr or b"").decode(errors="replace").strip() or "It took too long."
                 raise Denied(

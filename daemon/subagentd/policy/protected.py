@@ -10,6 +10,7 @@ from subagent_protocol.places import expand_home
 from subagentd.policy.access import Denied
 from subagentd.policy.known_places import PROTECTED_NAMES
 from subagentd.util.shortage import suppress_unless_shortage
+from subagentd.util.timed_process import run_timed
 
 _MAX_SCANNED_FOLDERS = 500
 _GIT_SECONDS = 10
@@ -113,7 +114,7 @@ def _config(
 ) -> Iterator[tuple[str, str, str | None]]:
     wanted = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG")
     try:
-        listing = subprocess.run(
+        listing = run_timed(
             [
                 git,
                 "-C",
@@ -126,9 +127,7 @@ def _config(
                 "--show-origin",
             ],
             env={name: value for name, value in env.items() if name.startswith(wanted)},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_GIT_SECONDS,
+            seconds=_GIT_SECONDS,
         ).stdout
     except subprocess.TimeoutExpired:
         raise Denied("Git's config could not be read in time.") from None

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from subagentd.policy.access import Denied
 from subagentd.policy.committing import git_folders
 from subagentd.util.files import open_folder
+from subagentd.util.timed_process import run_timed
 
 # A hidden file's stand-in has its size and its time of change, but not its inode.
 SETTINGS_FOR_STAND_INS = {"core.checkStat": "minimal", "core.trustctime": "false"}
@@ -84,7 +85,7 @@ def _run(git: str, checkout: str, index: str, *arguments: str, stdin: bytes = b"
     words = [word for each in (*settings, f"core.hooksPath={os.devnull}") for word in ("-c", each)]
     argv = [git, "-C", checkout, f"--git-dir={folders[0]}", *words, *arguments]
     try:
-        done = subprocess.run(argv, env=env, input=stdin, capture_output=True, timeout=_GIT_SECONDS)
+        done = run_timed(argv, env, _GIT_SECONDS, stdin)
     except subprocess.TimeoutExpired:
         raise Denied("Git's index could not be read in time.") from None
     return done.stdout

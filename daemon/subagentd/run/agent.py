@@ -235,7 +235,9 @@ class Agent:
         late = Outcome(Status.ABORTED, Reason.TIMEOUT, cause)
         if (left := seconds - (now() - (self.record.started_at or now())) / 1000) <= 0:
             return late
-        timer = asyncio.get_running_loop().call_later(left, self.stop, late)
+        loop = asyncio.get_running_loop()
+        # No more than the whole, even if the clock was set back since the run started.
+        timer = loop.call_at(loop.time() + min(left, seconds), self.stop, late)
         try:
             return await self._work()
         finally:

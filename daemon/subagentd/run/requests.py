@@ -17,6 +17,7 @@ from subagentd.run.mailbox import Mailbox
 from subagentd.run.state import RunState
 from subagentd.run.waits import Waits
 from subagentd.store.trust import TrustStore
+from subagentd.util.wall_clock import WallTimer
 
 PRIVATE = "This is on your machine or a private network, where services often ask for no password."
 DO_WITHOUT = " Do without it, or say what you need."
@@ -212,8 +213,7 @@ class Requests:
     async def _answer_or_deadline(self) -> None:
         if request := self.approval or self.question:
             self._answered = asyncio.Event()
-            seconds = (request.deadline - now()) / 1000
-            timer = asyncio.get_running_loop().call_later(seconds, self.close, "deadline")
+            timer = WallTimer(request.deadline, lambda: self.close("deadline"))
             try:
                 await self._answered.wait()
             finally:

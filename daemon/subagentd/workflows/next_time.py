@@ -13,6 +13,9 @@ _SHORTHANDS = {
     "@monthly": "0 0 1 * *",
     "@yearly": "0 0 1 1 *",
 }
+# As in cron, a time of day is not run again after the clock goes back by less than three hours.
+_FIXED_TIME_REPEATS_AFTER = 3 * 3_600_000
+_WILDCARD_REPEATS_AFTER = 60_000
 
 
 def next_time(when: When, after: int, last_due: int | None = None) -> int | None:
@@ -27,7 +30,7 @@ def next_time(when: When, after: int, last_due: int | None = None) -> int | None
 
     from cronsim import CronSim, CronSimError
 
-    expression = _SHORTHANDS.get((when.cron or "").strip().lower(), when.cron or "")
+    expression = _expression(when)
     try:
         times = CronSim(expression, datetime.fromtimestamp(after / 1000, zone(when.timezone)))
         # In an hour that the clocks repeat, a time can look later than it is.
@@ -37,6 +40,19 @@ def next_time(when: When, after: int, last_due: int | None = None) -> int | None
     except CronSimError as error:
         message = f"{quote(expression)} is no cron expression: {error}. An example is '0 3 * * *'."
         raise RpcError(ErrorKind.invalidParams, message) from error
+
+
+def next_time_if_set_back(when: When, now: int, due: int, last_at: int | None) -> int:
+    """Blocks. `due`, unless the clock has gone back so far that an earlier time comes first."""
+    if when.cron and last_at:
+        is_wildcard = "*" in "".join(_expression(when).split()[:-3])
+        if last_at - now < (_WILDCARD_REPEATS_AFTER if is_wildcard else _FIXED_TIME_REPEATS_AFTER):
+            now = max(now, last_at)
+    return min(due, next_time(when, now) or due)
+
+
+def _expression(when: When) -> str:
+    return _SHORTHANDS.get((when.cron or "").strip().lower(), when.cron or "")
 
 
 def zone(name: str | None) -> tzinfo:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 from datetime import datetime
 
@@ -22,14 +23,14 @@ from subagentd.events.bus import EventBus
 from subagentd.planning.planner import Planner
 from subagentd.store.events import Scope
 from subagentd.store.schedules import Entry, ScheduleStore
-from subagentd.workflows.next_time import next_time, zone
+from subagentd.util.wall_clock import next_look
+from subagentd.workflows.next_time import next_time, next_time_if_set_back, zone
 from subagentd.workflows.service import Workflows
 
 log = logging.getLogger(__name__)
 
 MAX_SCHEDULES = 1000
-# The loop's clock stands still while a laptop sleeps, so a long wait is taken in steps.
-LONGEST_WAIT_SECONDS = 60
+RETRY_SECONDS = 60
 _NOT_FOR_SCHEDULES = (
     "foreground",
     "after",
@@ -63,20 +64,35 @@ class Scheduler:
 
     async def run(self) -> None:
         """Until it is cancelled."""
+        last_look = math.inf  # the clock may have been set back while no daemon ran
         while True:
             self._changed.clear()
+            was_set_back, last_look = now() < last_look, now()
+            if was_set_back:
+                await self._bring_forward()
             waiting = [entry for entry in self._entries.values() if entry.schedule.next_at]
             first = min(waiting, key=lambda entry: entry.schedule.next_at or 0, default=None)
-            left = ((first.schedule.next_at or 0) - now()) / 1000 if first else None
-            if first and left is not None and left <= 0 and await self._fire(first):
-                continue
+            due = first.schedule.next_at if first else None
+            wait = next_look(due) if due else None
+            if first and due and due <= now():
+                if await self._fire(first):
+                    continue
+                wait = RETRY_SECONDS
             with contextlib.suppress(TimeoutError):
-                wait = (
-                    left
-                    if left is None or 0 < left < LONGEST_WAIT_SECONDS
-                    else LONGEST_WAIT_SECONDS
-                )
                 await asyncio.wait_for(self._changed.wait(), wait)
+
+    async def _bring_forward(self) -> None:
+        """Else a schedule would be silent until the clock had made up all that it went back."""
+        async with self._changing:
+            for entry in list(self._entries.values()):
+                schedule = entry.schedule
+                if due := schedule.next_at:
+                    with contextlib.suppress(RpcError):  # `list` will show it when it is due
+                        schedule.next_at = await asyncio.to_thread(
+                            next_time_if_set_back, schedule.when, now(), due, schedule.last_at
+                        )
+                    if schedule.next_at != due:
+                        self._store.save(entry)
 
     async def add(self, request: AddSchedule) -> Schedule:
         spawn = request.spawn
@@ -190,9 +206,10 @@ class Scheduler:
             schedule, due = entry.schedule, entry.schedule.next_at
             if not due or schedule.id not in self._entries:
                 return True
-            schedule.last_at, schedule.last_error, later = now(), None, None
+            schedule.last_at, schedule.last_error = now(), None
+            later: int | None = now() + 1000 * RETRY_SECONDS  # should the time zone be unreadable
             try:
-                later = await asyncio.to_thread(next_time, schedule.when, now(), due)
+                later = await asyncio.to_thread(next_time, schedule.when, max(now(), due), due)
                 last = self._registry.under_way(schedule.last_agent or "")
                 if last and last.state.progress.outcome:
                     await asyncio.shield(last.ended)  # it is only tidying up
@@ -233,8 +250,11 @@ class Scheduler:
 
 
 def _key(schedule: Schedule, due: int) -> str:
-    """With it, a crash before the schedule is saved does not start a run twice."""
-    return f"schedule {schedule.id} {due}"
+    """With it, a crash before the schedule is saved does not start a run twice.
+
+    The last run tells apart the due times that a clock which was set back shows again.
+    """
+    return f"schedule {schedule.id} {due} {schedule.last_run or schedule.last_agent}"
 
 
 def _require_saved_key(record: AgentRecord) -> None:

@@ -56,8 +56,8 @@ class HostProcess:
         self._waiting = {TOOL_LIST_ID: self._tool_list}
         self._ending = asyncio.Event()
         self._pipe: asyncio.StreamWriter | None = None
-        self._start_timer = loop.call_later(
-            START_SECONDS, self.end, f"it did not answer in {START_SECONDS} s"
+        self._start_timer = loop.call_at(
+            loop.time() + START_SECONDS, self.end, f"it did not answer in {START_SECONDS} s"
         )
         self.task = asyncio.create_task(self._run())
         """Done once the host, the server and all that it started are gone."""
