@@ -23,8 +23,9 @@ REMOTE = "SUBAGENTD_REMOTE"
 REMOTE_CWD = "SUBAGENTD_REMOTE_CWD"
 START_SECONDS = 30
 GRACE_SECONDS = 2.0
-# A daemon has its lock without its socket only for an instant, as it starts or ends.
-SOCKETLESS_SECONDS = 2.0
+# A daemon has its lock without its socket only as it starts or ends, or until it listens again.
+SOCKETLESS_SECONDS = 5.0
+MOVE_SECONDS = 1.0
 MOST_STARTS_A_MINUTE = 5
 
 
@@ -53,11 +54,22 @@ def running_socket(places: Places) -> Path | None:
     It differs from `places.socket` if that daemon was started with another XDG_RUNTIME_DIR.
     """
     with contextlib.suppress(FileNotFoundError), open(places.store_lock, "rb") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if _is_locked(lock.fileno()):
             return Path(os.fsdecode(lock.read()) or places.socket)
+    # The file may have been removed, and the daemon is about to make it again.
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        stack.callback(os.close, folder := os.open(places.state, os.O_RDONLY))
+        if _is_locked(folder):
+            return places.socket
     return None
+
+
+def _is_locked(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    return False
 
 
 class LocalSocket:
@@ -103,7 +115,7 @@ class LocalSocket:
 
     async def _reach(self, again: bool, wait_until: float) -> Link:
         started, delay = self._start == "always", 0.01
-        last_healthy = time.monotonic()
+        began = last_healthy = time.monotonic()
         while True:
             running = running_socket(self._places)
             self._socket = running or self._places.socket
@@ -113,7 +125,8 @@ class LocalSocket:
                     "The daemon was stopped. An unfinished agent goes on at the next start:"
                     " `subagent daemon start`."
                 )
-            if link := await self._connect():
+            is_moving = running and time.monotonic() - began < MOVE_SECONDS and self._is_replaced()
+            if not is_moving and (link := await self._connect()):
                 return link._replace(started=started)
             if not running or running.exists():
                 last_healthy = time.monotonic()
@@ -130,6 +143,13 @@ class LocalSocket:
             else:
                 await asyncio.sleep(delay)
                 delay = min(2 * delay, 0.2)
+
+    def _is_replaced(self) -> bool:
+        """A daemon names its socket after making it. A newer one is another's, as systemd's is."""
+        try:
+            return self._socket.stat().st_mtime_ns > self._places.store_lock.stat().st_mtime_ns
+        except FileNotFoundError:
+            return True
 
     def _stopped(self) -> bool:
         return self._start != "always" and self._places.stopped_marker.exists()

@@ -69,6 +69,7 @@ from subagentd.run.services import RunServices
 from subagentd.runner.dispatch import RunnerDispatch
 from subagentd.runner.loop import TurnLoop
 from subagentd.service.instance import Instance
+from subagentd.service.place_watch import stay_reachable
 from subagentd.service.temporary import end_after_owner
 from subagentd.store.agents import AgentStore
 from subagentd.store.comments import CommentStore
@@ -267,6 +268,7 @@ class SubagentRuntime:
         owner_fd: int | None = None,
     ) -> None:
         """Run until a shutdown is requested."""
+        self._instance = instance
         await self.projects.start()
         self._admission.pause("user", bool(self._database.meta("queuePaused")))
         await self._workspaces.tidy()
@@ -280,6 +282,8 @@ class SubagentRuntime:
         on_ready()
         self._lag.sample()
         self._tasks.start(self._models.warm_up())
+        watch = partial(stay_reachable, instance, self._server.listen_on)
+        self._tasks.keep_running("Watching the socket", watch)
         self._tasks.keep_running("Retention", self.retention.run)
         self._tasks.keep_running("The scheduler", self.scheduler.run)
         if owner_fd is not None:
@@ -335,7 +339,7 @@ class SubagentRuntime:
             version=__version__,
             pid=os.getpid(),
             started_at=self._started_at,
-            socket=str(self._places.socket),
+            socket=str(self._instance.path),
             config_dir=str(self._places.config),
             state_dir=str(self._places.state),
             queue=self._admission.state,

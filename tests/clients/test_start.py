@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import stat
 
 import psutil
@@ -31,10 +32,9 @@ async def test_clients_with_and_without_a_runtime_folder_share_one_daemon(cli, r
     status = (await cli.ok("daemon", "status", "--json", env=cron)).json
     try:
         assert status["socket"] == f"{root}/run/subagentd/daemon.sock"
-        os.unlink(status["socket"])  # as a logout does
-        commands = [("daemon", "stop"), ("daemon", "status"), ("list",)]
-        for done in await asyncio.gather(*(cli(*words, env=cron) for words in commands)):
-            assert (done.status, f"{status['socket']} is gone" in done.err) == (3, True)
+        shutil.rmtree(root / "run")  # as a logout does
+        moved = (await cli.ok("daemon", "status", "--json", env=shell)).json
+        assert (moved["pid"], (root / "run").exists()) == (status["pid"], False)
     finally:
         psutil.Process(status["pid"]).terminate()
 

@@ -41,11 +41,21 @@ class RpcServer:
         # Given up when there is no other descriptor, to tell a client so.
         self._spare: int | None = None
         self._last_refusal: str | None = None
+        self._listeners: list[socket.socket] = []
+        self._wake = asyncio.Event()
 
     async def start(self, listener: socket.socket) -> None:
-        listener.setblocking(False)
+        self.listen_on(listener)
         self._keep_spare()
-        self._accepting.keep_running("Accepting connections", lambda: self._accept_from(listener))
+        self._accepting.keep_running("Accepting connections", self._accept)
+
+    def listen_on(self, listener: socket.socket) -> None:
+        """The one before it is closed, once the clients that wait there have been accepted."""
+        if listener not in self._listeners:
+            listener.setblocking(False)
+            self._listeners.append(listener)
+            if len(self._listeners) > 1:
+                self._wake.set()
 
     def refuse_more(self) -> None:
         self.refusal = RpcError(ErrorKind.shuttingDown, "The daemon is shutting down.")
@@ -68,17 +78,20 @@ class RpcServer:
         for connection in list(self.connections):
             connection.abort()
 
-    async def _accept_from(self, listener: socket.socket) -> None:
-        client_waiting = asyncio.Event()
+    async def _accept(self) -> None:
         while True:
-            self._loop.add_reader(listener.fileno(), client_waiting.set)
-            try:
-                await client_waiting.wait()
-            finally:
-                self._loop.remove_reader(listener.fileno())
-            client_waiting.clear()
+            listener = self._listeners[0]
+            if not (is_replaced := len(self._listeners) > 1):
+                self._loop.add_reader(listener.fileno(), self._wake.set)
+                try:
+                    await self._wake.wait()
+                finally:
+                    self._loop.remove_reader(listener.fileno())
+            self._wake.clear()
             if why := await self._admit(listener):
                 await self._refuse_next(listener, why)
+            if is_replaced:
+                self._listeners.pop(0).close()
 
     async def _admit(self, listener: socket.socket) -> str | None:
         """Serve some of the waiting clients, or say why none can be."""

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import time
 
 import click
 
@@ -9,16 +11,20 @@ from subagent_client import describe
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.client import Client
 from subagent_client.display import output
-from subagent_client.errors import ConnectionLost, NotRunning
+from subagent_client.errors import ConnectionLost, DaemonUnavailable, NotRunning
 from subagent_client.launch import make_state_folder
 from subagent_client.printable import one_line
+from subagent_client.transport import REMOTE, START_SECONDS, running_socket
 from subagent_protocol import methods
 from subagent_protocol.errors import RpcError
 from subagent_protocol.places import Places
 from subagent_protocol.records import Status
+from subagent_protocol.results import DaemonStatus
 from subagent_protocol.wire import Params, now
 
 AGENTS_NAMED = 10
+STOP_ATTEMPTS = 3
+RELEASE_SECONDS = 1.0
 
 
 class LazyGroup(click.Group):
@@ -83,22 +89,59 @@ def stop(drain: bool) -> None:
 
 
 async def _shut_down(*, drain: bool) -> int:
-    """Returns the number of runs that are left for the next start."""
-    async with Client(start="never") as client:
-        if drain:
-            return await _drain(client)
-        left = 0
-        # A daemon of another release, or one that is already leaving, is stopped all the same.
-        with contextlib.suppress(RpcError, ConnectionLost):
-            left = (await client.call(methods.DAEMON_STATUS, Params())).active_agents
-        await client.shutdown()
-    return left
+    """Returns the number of runs that are left for the next start.
 
-
-async def _drain(client: Client) -> int:
-    state, busy = await asyncio.gather(
-        client.call(methods.DAEMON_STATUS, Params()), client.list(status=[Status.RUNNING])
+    A closed connection proves nothing: the socket may not have been that of the store's daemon.
+    """
+    places, asked, left = Places.from_env(), None, 0
+    for attempt in range(STOP_ATTEMPTS):
+        try:
+            async with Client(start="never") as client:
+                if state := await _status(client):
+                    if asked not in (None, state.started_at):
+                        return left  # new work has already started the next one
+                    asked, left = state.started_at, state.active_agents
+                if drain and state:
+                    left = await _drain(client, state)
+                else:
+                    await client.shutdown(drain=drain)
+        except NotRunning:
+            if not attempt:
+                raise
+        if await _is_released(places):
+            return left
+    raise DaemonUnavailable(
+        f"The daemon that holds {places.state} is still running, and was not reached at"
+        f" {running_socket(places)}. End it with SIGTERM; `fuser {places.store_lock}` gives its"
+        " pid. Its agents go on at the next start."
     )
+
+
+async def _status(client: Client) -> DaemonStatus | None:
+    """A daemon of another release, or one that is already leaving, is stopped all the same."""
+    try:
+        async with asyncio.timeout(START_SECONDS):
+            return await client.call(methods.DAEMON_STATUS, Params())
+    except (RpcError, ConnectionLost):
+        return None
+    except TimeoutError:
+        raise DaemonUnavailable(
+            f"The daemon did not answer in {START_SECONDS} s, and has not been stopped."
+            " Run `subagent doctor`."
+        ) from None
+
+
+async def _is_released(places: Places) -> bool:
+    deadline = time.monotonic() + RELEASE_SECONDS
+    while not os.environ.get(REMOTE) and running_socket(places):
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(0.02)
+    return True
+
+
+async def _drain(client: Client, state: DaemonStatus) -> int:
+    busy = await client.list(status=[Status.RUNNING])
     leaving = asyncio.create_task(client.shutdown(drain=True))
     try:
         await asyncio.sleep(0)  # the request is out before it is spoken of
