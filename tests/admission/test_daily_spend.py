@@ -4,10 +4,11 @@ from types import SimpleNamespace
 import pytest
 
 from subagentd.admission import daily_spend
+from subagentd.util import wall_clock
 
 
 async def test_the_hold_ends_with_the_day_even_if_announcing_it_failed(monkeypatch):
-    monkeypatch.setattr(daily_spend, "LONGEST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(wall_clock, "STEP_SECONDS", 0.001)
     ledger, released = SimpleNamespace(cost_today=2), asyncio.Event()
 
     def hold_queue(held):

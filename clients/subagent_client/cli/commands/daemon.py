@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import time
 
 import click
@@ -14,7 +13,7 @@ from subagent_client.display import output
 from subagent_client.errors import ConnectionLost, DaemonUnavailable, NotRunning
 from subagent_client.launch import make_state_folder
 from subagent_client.printable import one_line
-from subagent_client.transport import REMOTE, START_SECONDS, running_socket
+from subagent_client.transport import START_SECONDS, running_socket
 from subagent_protocol import methods
 from subagent_protocol.errors import RpcError
 from subagent_protocol.places import Places
@@ -133,7 +132,7 @@ async def _status(client: Client) -> DaemonStatus | None:
 
 async def _is_released(places: Places) -> bool:
     deadline = time.monotonic() + RELEASE_SECONDS
-    while not os.environ.get(REMOTE) and running_socket(places):
+    while running_socket(places):
         if time.monotonic() > deadline:
             return False
         await asyncio.sleep(0.02)
