@@ -25,7 +25,6 @@ from subagentd.admission.daily_spend import DailySpend
 from subagentd.admission.groups import Groups
 from subagentd.admission.limits import Admission
 from subagentd.agents.delegation import DelegationTools
-from subagentd.agents.inbox import InboxService
 from subagentd.agents.manager import AgentManager
 from subagentd.agents.pending_requests import PendingRequests
 from subagentd.agents.recovery import Recovery
@@ -42,6 +41,8 @@ from subagentd.doctor import Doctor, check_daemon
 from subagentd.events.bus import EventBus
 from subagentd.git.manager import WorktreeManager
 from subagentd.git.status import SharedStatus
+from subagentd.inbox.notifier import InboxNotifier
+from subagentd.inbox.service import InboxService
 from subagentd.landing.attempts import Attempts
 from subagentd.landing.comments import Comments
 from subagentd.landing.execution import Execution
@@ -76,6 +77,7 @@ from subagentd.store.comments import CommentStore
 from subagentd.store.database import Database
 from subagentd.store.events import EventLog, Scope
 from subagentd.store.groups import GroupStore
+from subagentd.store.inbox import InboxStore
 from subagentd.store.merges import MergeStore
 from subagentd.store.schedules import ScheduleStore
 from subagentd.store.sessions import SessionStore
@@ -237,7 +239,17 @@ class SubagentRuntime:
         )
         self.comments = Comments(CommentStore(self._database), self.registry, self.agents, services)
         self.standings = Standings(self.registry, services)
-        self.inbox = InboxService(self.registry)
+        self.inbox = InboxService(
+            inbox_store := InboxStore(self._database),
+            self._store,
+            self.registry,
+            self.standings,
+            self.workflows,
+            self.scheduler,
+        )
+        self._notifier = InboxNotifier(
+            self.inbox, inbox_store, self.bus, self.agents, self.registry, self.settings, env
+        )
         self.attempts = Attempts(self.registry, self.groups, self.standings)
         self.group_removal = GroupRemoval(self.registry, self.groups, self.standings, self.removal)
         self.undo = UndoService(self.registry, services)
@@ -285,6 +297,7 @@ class SubagentRuntime:
         watch = partial(stay_reachable, instance, self._server.listen_on)
         self._tasks.keep_running("Watching the socket", watch)
         self._tasks.keep_running("Retention", self.retention.run)
+        self._tasks.keep_running("The notifier", self._notifier.run)
         self._tasks.keep_running("The scheduler", self.scheduler.run)
         if owner_fd is not None:
             self._tasks.keep_running(
@@ -361,6 +374,7 @@ class SubagentRuntime:
     async def examine(self, request: Examine) -> Report:
         most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         own = check_daemon(await self.status(), most_files)
+        own += await self._notifier.findings()
         return Report(own + await self._doctor.examine(self._places, request))
 
     @classmethod

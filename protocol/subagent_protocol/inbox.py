@@ -4,6 +4,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta
 
+from subagent_protocol.approvals import Approval
 from subagent_protocol.params import Folder, Label
 from subagent_protocol.wire import Count, Params, Timestamp, Wire
 
@@ -16,20 +17,21 @@ Subject = Literal["agent", "workflow", "schedule"]
 class InboxItem(Wire, kw_only=True):
     """`id` is that of an agent, a workflow's run or a schedule, as `subject` says.
 
-    `summary` is one line, and may hold a model's words. `command` deals with the item, and holds
-    none. `notes` are the agent's.
+    `summary` is one line, and may hold a model's words. `command` deals with the item, and is
+    quoted for a shell. `notes` are the agent's.
     """
 
     kind: Kind
     subject: Subject
     id: str
     name: str | None
+    description: str
     project: str
     since: Timestamp
     summary: str
     command: str
     notes: tuple[str, ...] = ()
-    approval_id: str | None = None
+    approval: Approval | None = None
 
 
 class ListInbox(Params, kw_only=True):

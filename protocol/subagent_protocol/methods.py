@@ -165,6 +165,7 @@ WORKFLOW_RETRY = Method(
     "Go on from the steps that failed.",
 )
 INBOX_LIST = Method("inbox.list", inbox.ListInbox, inbox.Inbox, "List all that needs a person.")
+INBOX_DISMISS = Method("inbox.dismiss", inbox.Dismiss, inbox.Dismissed, "Take items out of it.")
 APPROVALS_LIST = Method(
     "approvals.list", approvals.ListApprovals, approvals.ApprovalList, "List open approvals."
 )

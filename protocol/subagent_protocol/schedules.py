@@ -8,6 +8,9 @@ from subagent_protocol.params import Folder, Label, Spawn
 from subagent_protocol.wire import Count, Params, Timestamp, Wire
 from subagent_protocol.workflows import RunWorkflow
 
+SKIPPED = "Skipped, because"
+"""The start of a `lastError` that needs no one: the last run was still under way."""
+
 
 class When(Params, kw_only=True):
     """One of `cron`, `everySeconds` and `at`. `timezone` is an IANA name, for `cron`."""

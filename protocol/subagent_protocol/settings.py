@@ -53,6 +53,7 @@ class Settings(Value, frozen=True):
     max_daily_cost_usd: Dollars = 100.0
     recover_within_minutes: Annotated[float, Meta(ge=0, le=1e7)] = 60.0
     retention_days: Annotated[float, Meta(ge=0, le=36_500)] = 30.0
+    notify: Annotated[str, Meta(pattern=r"^[^\x00]+$")] = "on"
     sandbox: Literal["on", "off"] = "on"
     network: bool = False
     allowed_hosts: list[Annotated[str, Meta(pattern=HOST_PATTERN)]] = []

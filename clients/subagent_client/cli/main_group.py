@@ -31,6 +31,7 @@ COMMAND_SECTIONS = {
     "See what they do": {
         "top": "top",
         "list": "records",
+        "inbox": "inbox",
         "show": "records",
         "logs": "logs",
         "wait": "wait",

@@ -2,8 +2,9 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Coroutine, Mapping
-from contextlib import nullcontext, suppress
+from collections import Counter
+from collections.abc import Callable, Coroutine, Hashable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -58,6 +59,7 @@ class AgentManager:
         self._removal = removal
         self._on_admit = on_admit
         self._refusing = False
+        self._awaited: Counter[Hashable] = Counter()
         self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @property
@@ -167,7 +169,7 @@ class AgentManager:
         """`any` is satisfied by a run that ended before the call, too."""
         group = await self._groups.find(request)
         self._groups.spawns.hold(group)
-        with suppress(TimeoutError):
+        with suppress(TimeoutError), self._awaiting((group.project, group.name)):
             async with asyncio.timeout(
                 None if request.timeout_ms is None else request.timeout_ms / 1000
             ):
@@ -190,7 +192,8 @@ class AgentManager:
         record = await self._registry.find(request)
         if agent := self._registry.under_way(record.id):
             timeout = None if request.timeout_ms is None else request.timeout_ms / 1000
-            await self._until(agent.ended, give_up, timeout)
+            with self._awaiting(record.id):
+                await self._until(agent.ended, give_up, timeout)
         if give_up.done():
             return record  # to no one, so it is still unread
         return await self._registry.snapshot_as_read(record)
@@ -230,6 +233,10 @@ class AgentManager:
                 record = state.record
         return await self._registry.snapshot(record)
 
+    def is_awaited(self, agent_id: str, project: str | None, group: str | None) -> bool:
+        """Whether a client waits for its end, or for that of its group."""
+        return agent_id in self._awaited or (project, group) in self._awaited
+
     def works_in(self, project: str) -> bool:
         return any(agent.record.project == project for agent in self._live.values())
 
@@ -259,6 +266,16 @@ class AgentManager:
             await asyncio.wait(tasks, timeout=SUSPEND_SECONDS)
         self._batcher.finish()
         self._closed.set_result(None)
+
+    @contextmanager
+    def _awaiting(self, key: Hashable) -> Iterator[None]:
+        self._awaited[key] += 1
+        try:
+            yield
+        finally:
+            self._awaited[key] -= 1
+            if not self._awaited[key]:
+                del self._awaited[key]
 
     def _refuse_if_full(self, *, is_child: bool = False, count: int = 1) -> None:
         """In a drain, a child queues for the next daemon, and its parent waits."""

@@ -86,8 +86,10 @@ class AgentRegistry:
     async def snapshot_as_read(self, record: AgentRecord) -> AgentRecord:
         """As `snapshot`, for a caller who will thereby have read the result."""
         snapshot = await self.snapshot(record)
-        if snapshot.result is not None and not self.under_way(record.id):
-            self._store.set_unread(record.id, False)
+        if snapshot.status.ended and not self.under_way(record.id):
+            self._store.set_unseen(record.id, False)
+            if snapshot.result is not None:
+                self._store.set_unread(record.id, False)
         return snapshot
 
     async def get(self, reference: params.AgentRef) -> AgentRecord:
@@ -97,7 +99,7 @@ class AgentRegistry:
         record = await self.snapshot(await self.find(request))
         page = await self._store.transcript(record.id, request.cursor or 0, request.limit)
         if page.cursor is None and record.status.ended:
-            self._store.set_unread(record.id, False)
+            self._store.mark_read(record.id)
         return page
 
     async def list_page(self, request: params.ListAgents) -> AgentPage:

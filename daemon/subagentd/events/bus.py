@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -26,6 +26,7 @@ _ENDS_AN_ANSWER = events.FINAL | {
 class Listener(Protocol):
     scope: Scope
 
+    def watches(self, name: str, scope: Scope) -> bool: ...
     def offer(self, seq: int, name: str, scope: Scope, tail: bytes) -> None: ...
     def offer_deltas(self, scopes: Sequence[Scope], tails: Sequence[bytes]) -> None: ...
 
@@ -35,6 +36,7 @@ class EventBus:
         self.log = log
         self.published_seq = log.last_seq
         self._by_agent: defaultdict[str | None, list[Listener]] = defaultdict(list)
+        self._observers: dict[str, Callable[[str, Wire, Scope], None]] = {}
         self._unsent: dict[Scope, list[Delta]] = {}
         self._answers: dict[Scope, dict[DeltaKind, list[str]]] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -45,6 +47,12 @@ class EventBus:
         seq = self.log.last_seq + 1
         body = encode_json(Event(seq=seq, time=now(), event=name, id=scope.agent, data=data))
         self.log.append(seq, name, scope, body, partial(self._publish, seq, name, scope, body))
+        if observer := self._observers.get(name):
+            observer(name, data, scope)
+
+    def observe(self, names: Iterable[str], observer: Callable[[str, Wire, Scope], None]) -> None:
+        """For the daemon's own use: it is called as each is emitted. A name has one observer."""
+        self._observers |= dict.fromkeys(names, observer)
 
     def delta(self, scope: Scope, kind: DeltaKind, offset: int, text: str) -> None:
         unsent = self._unsent.setdefault(scope, [])
@@ -66,6 +74,10 @@ class EventBus:
 
     def is_followed(self, project: str) -> bool:
         return any(listener.scope.project == project for listener in self._by_agent.get(None, ()))
+
+    def is_watched(self, name: str, scope: Scope) -> bool:
+        listeners = (each for key in {None, scope.agent} for each in self._by_agent.get(key, ()))
+        return any(listener.watches(name, scope) for listener in listeners)
 
     def answers_so_far(self, agent: str | None) -> Iterator[tuple[Scope, bytes]]:
         """For a listener that joins mid-answer: all that was published of it, as deltas."""

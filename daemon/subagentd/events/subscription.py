@@ -9,11 +9,15 @@ import logging
 from collections.abc import Sequence
 from typing import Protocol
 
+from subagent_protocol import events
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagentd.events.bus import EventBus, tail_of
 from subagentd.store.events import Scope
 
 log = logging.getLogger(__name__)
+
+# A client that follows one agent takes these from all, only to pick out that agent's descendants.
+_FOR_DESCENDANTS = events.FINAL | {events.APPROVAL_REQUESTED, events.APPROVAL_ANSWERED}
 
 
 class Connection(Protocol):
@@ -58,6 +62,14 @@ class Subscription:
         self._bus.forget(self)
         if self._catching_up:
             self._catching_up.cancel()
+
+    def watches(self, name: str, scope: Scope) -> bool:
+        """Whether its client can be taken to show this event to a person."""
+        if self._names is not None:
+            is_sifting = not any(self.scope) and self._names <= _FOR_DESCENDANTS
+            if is_sifting or name not in self._names:
+                return False
+        return self._covers(scope)
 
     def offer(self, seq: int, name: str, scope: Scope, tail: bytes) -> None:
         if self._keeps_up():

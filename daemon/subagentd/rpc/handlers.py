@@ -14,7 +14,6 @@ from subagent_protocol.settings import Settings
 from subagent_protocol.usage import GetUsage, UsageReport
 from subagent_protocol.wire import Params
 from subagentd.admission.groups import Groups
-from subagentd.agents.inbox import InboxService
 from subagentd.agents.manager import AgentManager
 from subagentd.agents.pending_requests import PendingRequests
 from subagentd.agents.recovery import Recovery
@@ -27,6 +26,7 @@ from subagentd.config.projects import Projects
 from subagentd.config.saved_prompts.finder import PromptFinder
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.events.bus import EventBus
+from subagentd.inbox.service import InboxService
 from subagentd.landing.attempts import Attempts
 from subagentd.landing.comments import Comments
 from subagentd.landing.execution import Execution
@@ -98,7 +98,7 @@ def build_dispatcher(runtime: Runtime) -> Dispatcher[RequestContext]:
         _config_routes,
     ):
         add_routes(dispatcher, runtime)
-    add_workflow_routes(dispatcher, runtime.workflows, runtime.disconnects)
+    add_workflow_routes(dispatcher, runtime.workflows, runtime.disconnects, runtime.inbox)
     return dispatcher
 
 
@@ -179,6 +179,7 @@ def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> N
 def _review_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> None:
     route, comments = dispatcher.route, runtime.comments
     route(methods.INBOX_LIST, lambda request, _: runtime.inbox.listing(request))
+    route(methods.INBOX_DISMISS, lambda request, _: runtime.inbox.dismiss(request))
     route(methods.GROUP_COMPARE, lambda request, _: runtime.attempts.compare(request))
     route(methods.GROUP_REMOVE, lambda request, _: runtime.group_removal.remove(request))
     route(methods.COMMENT_ADD, lambda request, c: comments.add(request, c.connection.turn))

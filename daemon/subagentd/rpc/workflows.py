@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 from subagent_protocol import methods
 from subagent_protocol.methods import Method, P, R
-from subagent_protocol.workflows import RetryWorkflow, RunWorkflow, WorkflowRun
+from subagent_protocol.workflows import RetryWorkflow, RunWorkflow, WorkflowRun, WorkflowRunRef
+from subagentd.inbox.service import InboxService
 from subagentd.rpc.connection import RequestContext
 from subagentd.rpc.disconnects import Disconnects
 from subagentd.rpc.dispatch import Dispatcher
@@ -16,13 +17,19 @@ if TYPE_CHECKING:
 
 
 def add_workflow_routes(
-    dispatcher: Dispatcher[RequestContext], workflows: Workflows, disconnects: Disconnects
+    dispatcher: Dispatcher[RequestContext],
+    workflows: Workflows,
+    disconnects: Disconnects,
+    inbox: InboxService,
 ) -> None:
     def route(method: Method[P, R], work: Callable[["WorkflowManager", P], Awaitable[R]]) -> None:
         async def handle(request: P, _: RequestContext) -> R:
             return await work(await workflows.manager(), request)
 
         dispatcher.route(method, handle)
+
+    async def get(manager: "WorkflowManager", request: WorkflowRunRef) -> WorkflowRun:
+        return inbox.mark_read(await manager.get(request))
 
     async def start(request: RunWorkflow | RetryWorkflow, call: RequestContext) -> WorkflowRun:
         manager = await workflows.manager()
@@ -34,5 +41,5 @@ def add_workflow_routes(
     route(methods.WORKFLOW_LIST, lambda manager, request: manager.preflight.listing(request.cwd))
     route(methods.WORKFLOW_CHECK, lambda manager, request: manager.preflight.check(request))
     route(methods.WORKFLOW_RUNS, lambda manager, request: manager.runs(request))
-    route(methods.WORKFLOW_GET, lambda manager, request: manager.get(request))
+    route(methods.WORKFLOW_GET, get)
     route(methods.WORKFLOW_STOP, lambda manager, request: manager.stop(request))

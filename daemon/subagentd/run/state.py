@@ -174,6 +174,8 @@ class RunState:
         record.completed_at = now()
         name = events.COMPLETED if succeeded else events.FAILED
         self._set_status(outcome.status, outcome.reason, name)
+        if unread:
+            self._store.set_unseen(record.id, True)
         if unread and last_text is not None:
             self._store.set_unread(record.id, True)
 

@@ -19,10 +19,11 @@ from subagentd.store.queries import index_on_first, last_seq, page, where
 from subagentd.util.unicode import encode_json
 
 _SAVE = """
-    INSERT INTO agents (id, name, project, session, grp, type, status, ended_at, record, progress)
-    VALUES (?,?,?,?,?,?,?,?,?,?)
+    INSERT INTO agents
+        (id, name, project, session, grp, type, status, ended_at, landing, record, progress)
+    VALUES (?,?,?,?,?,?,?,?,?,?,?)
     ON CONFLICT (id) DO UPDATE SET status = excluded.status, ended_at = excluded.ended_at,
-        record = excluded.record, progress = excluded.progress,
+        landing = excluded.landing, record = excluded.record, progress = excluded.progress,
         hidden = hidden AND excluded.ended_at IS NOT NULL
 """
 _LOAD = "SELECT record, progress, spec FROM agents JOIN specs ON agent = id WHERE "
@@ -50,7 +51,7 @@ class AgentStore:
         self._database = database
         self._record = Decoder(AgentRecord).decode
         self._message: Decoder[Message] = Decoder(Message)
-        self._recently_read: dict[str, None] = {}
+        self._recently_read: dict[tuple[str, str], None] = {}
         # By agent, why the store refused its latest record, or a message or the spec of its run.
         self._refused_records: dict[str, str] = {}
         self._refused_runs: dict[str, str] = {}
@@ -99,6 +100,7 @@ class AgentStore:
                 *keys,
                 record.status.value,
                 record.completed_at,
+                _landing(record),
                 encode_json(record),
                 encode_json(progress),
             )
@@ -126,18 +128,30 @@ class AgentStore:
         """Its events stay, so that no subscriber meets a gap."""
         # In place of a save that may still be queued, which would bring it back.
         self._database.write_latest(agent, lambda: ("DELETE FROM agents WHERE id = ?", (agent,)))
-        for table in ("specs", "messages", "unread", "spawn_keys", "comments", "touched"):
+        for table in ("specs", "messages", "unread", "unseen", "spawn_keys", "comments", "touched"):
             self._database.write_slow(f"DELETE FROM {table} WHERE agent = ?", (agent,))
 
     def set_unread(self, agent: str, unread: bool) -> None:
-        if unread:
-            self._recently_read.pop(agent, None)
-            self._database.write("INSERT OR IGNORE INTO unread VALUES (?)", (agent,))
-        elif agent not in self._recently_read:
-            if len(self._recently_read) > 1000:
+        """Of its last result, which retention keeps though later runs may have had none."""
+        self._set_listed("unread", agent, unread)
+
+    def set_unseen(self, agent: str, unseen: bool) -> None:
+        """Of the end of its last run, for the inbox."""
+        self._set_listed("unseen", agent, unseen)
+
+    def mark_read(self, agent: str) -> None:
+        self.set_unread(agent, False)
+        self.set_unseen(agent, False)
+
+    def _set_listed(self, table: str, agent: str, is_listed: bool) -> None:
+        if is_listed:
+            self._recently_read.pop((table, agent), None)
+            self._database.write(f"INSERT OR IGNORE INTO {table} VALUES (?)", (agent,))
+        elif (table, agent) not in self._recently_read:
+            if len(self._recently_read) > 2000:
                 self._recently_read.clear()
-            self._recently_read[agent] = None  # so that reading it again writes nothing
-            self._database.write("DELETE FROM unread WHERE agent = ?", (agent,))
+            self._recently_read[table, agent] = None  # so that reading it again writes nothing
+            self._database.write(f"DELETE FROM {table} WHERE agent = ?", (agent,))
 
     def save_key(self, key: str, digest: str, agent: str) -> None:
         self._database.write(
@@ -268,3 +282,11 @@ class AgentStore:
         clause, values = where(conditions)
         rows = await self._database.read(lambda db: db.execute(_LOAD + clause, values).fetchall())
         return [StoredAgent(self._record(record), *rest) for record, *rest in rows]
+
+
+def _landing(record: AgentRecord) -> str | None:
+    """For the inbox. `stayedOut` is work that was to land by itself, and did not."""
+    if not (record.status.ended and (landing := record.landing)):
+        return None
+    was_due = record.auto_merge and record.status.succeeded and landing.reason
+    return "stayedOut" if was_due and landing.state == "unmerged" else landing.state

@@ -114,6 +114,27 @@ MIGRATIONS = (
         requests, unpriced, input, output, cache_read, cache_write, cost FROM old_usage;
     DROP TABLE old_usage;
     """,
+    """
+    -- Of an ended agent. Before format 5, a record had only its branch.
+    ALTER TABLE agents ADD COLUMN landing TEXT;
+    UPDATE agents
+    SET landing = coalesce(json_extract(CAST(record AS TEXT), '$.landing.state'), 'unmerged')
+    WHERE ended_at IS NOT NULL AND json_valid(CAST(record AS TEXT))
+        AND json_extract(CAST(record AS TEXT), '$.worktree.branch') IS NOT NULL;
+    CREATE INDEX agents_with_open_work ON agents (ended_at)
+        WHERE landing IN ('unmerged', 'stayedOut', 'conflict');
+    CREATE INDEX failed_workflow_runs ON workflow_runs (ended_at)
+        WHERE json_extract(CAST(body AS TEXT), '$.status') = 'failed';
+    CREATE TABLE unseen (agent TEXT PRIMARY KEY) WITHOUT ROWID;
+    INSERT INTO unseen SELECT agent FROM unread;
+    CREATE TABLE dismissed (id TEXT PRIMARY KEY, version TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TRIGGER agent_removed AFTER DELETE ON agents
+        BEGIN DELETE FROM dismissed WHERE id = old.id; END;
+    CREATE TRIGGER workflow_run_removed AFTER DELETE ON workflow_runs
+        BEGIN DELETE FROM dismissed WHERE id = old.id; END;
+    CREATE TRIGGER schedule_removed AFTER DELETE ON schedules
+        BEGIN DELETE FROM dismissed WHERE id = old.id; END;
+    """,
 )
 
 

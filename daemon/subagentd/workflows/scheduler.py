@@ -13,7 +13,14 @@ from subagent_protocol import events
 from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagent_protocol.params import Spawn
 from subagent_protocol.records import AgentRecord
-from subagent_protocol.schedules import AddSchedule, Schedule, ScheduleList, ScheduleRef, When
+from subagent_protocol.schedules import (
+    SKIPPED,
+    AddSchedule,
+    Schedule,
+    ScheduleList,
+    ScheduleRef,
+    When,
+)
 from subagent_protocol.wire import now
 from subagent_protocol.workflows import RunWorkflow
 from subagentd.agents.manager import AgentManager
@@ -214,9 +221,9 @@ class Scheduler:
                 if last and last.state.progress.outcome:
                     await asyncio.shield(last.ended)  # it is only tidying up
                 if last and not last.ended.done():
-                    schedule.last_error = f"Skipped, because {schedule.last_agent} had not ended."
+                    schedule.last_error = f"{SKIPPED} {schedule.last_agent} had not ended."
                 elif self._workflows.is_open(schedule.last_run or ""):
-                    schedule.last_error = f"Skipped, because {schedule.last_run} had not ended."
+                    schedule.last_error = f"{SKIPPED} {schedule.last_run} had not ended."
                 elif entry.workflow:
                     request = replace(entry.workflow, idempotency_key=_key(schedule, due))
                     manager = await self._workflows.manager()

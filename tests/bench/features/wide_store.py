@@ -40,6 +40,7 @@ COPIES = {
             '$.completedAt', i) AS BLOB), progress FROM n, agents WHERE id = :agent""",
         "INSERT INTO specs SELECT hex, spec FROM n, specs WHERE agent = :agent",
         "INSERT INTO unread SELECT hex FROM n WHERE i % 20",
+        "INSERT INTO unseen SELECT hex FROM n WHERE i % 20",
     ],
     20: [
         """INSERT INTO groups SELECT '/p' || (i % 500), 'g' || i, body FROM n, groups

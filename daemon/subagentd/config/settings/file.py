@@ -8,10 +8,13 @@ from typing import Any
 
 import msgspec
 
+from subagent_protocol.environment import is_secret
 from subagent_protocol.errors import quote, suggest
 from subagent_protocol.settings import Diagnostic, Settings
 from subagent_protocol.spelling import fold
 from subagentd.config.formats.json_file import BadFile, read_object, write_object
+
+_SWITCH = {"on": "on", "true": "on", "off": "off", "false": "off"}
 
 
 @cache
@@ -33,6 +36,10 @@ def normalise(key: str, value: Any, *, raise_to_minimum: bool = False) -> Any:
     minimum = getattr(msgspec.inspect.type_info(kind), "ge", None)
     if key == "sandbox" and isinstance(value, bool | str):
         value = {True: "on", False: "off"}.get(value) if isinstance(value, bool) else value.lower()
+    if key == "notify":
+        value = _SWITCH.get(str(value).strip().lower(), value)
+        if is_secret("", str(value)):  # settings are stored, and sent to every client
+            raise ValueError("notify seems to hold a secret. Put it in a script, and name that.")
     value = value.strip() if isinstance(value, str) else value
     # Never up to 0, which means unlimited.
     if raise_to_minimum and minimum and type(value) is int:
@@ -41,7 +48,9 @@ def normalise(key: str, value: Any, *, raise_to_minimum: bool = False) -> Any:
         return msgspec.to_builtins(msgspec.convert(value, kind, strict=False))
     except msgspec.ValidationError as error:
         # A runner's entry may hold a key, even when it is mistyped or under another name.
-        may_hold_key = key in ("runners", "permissions", "hooks") or isinstance(value, dict)
+        may_hold_key = key in ("runners", "notify", "permissions", "hooks") or isinstance(
+            value, dict
+        )
         shown = "that" if may_hold_key else quote(str(value))
         raise ValueError(f"{key} cannot be {shown}: {error}.") from error
 

@@ -56,7 +56,9 @@ _IS_STRICTER: dict[str, Callable[[Any, Any], bool]] = {
     "passEnv": _subset,
 }
 
-DAEMON_WIDE = frozenset({"maxDailyCostUsd", "recoverWithinMinutes", "retentionDays", "runners"})
+DAEMON_WIDE = frozenset(
+    {"maxDailyCostUsd", "recoverWithinMinutes", "retentionDays", "notify", "runners"}
+)
 
 
 class MergedSettings(NamedTuple):

@@ -1,0 +1,1 @@
+"""All that needs a person, and telling them when something new does."""

@@ -1,0 +1,100 @@
+import asyncio
+import json
+import os
+
+import pytest
+
+from subagent_protocol.inbox import InboxItem
+from subagentd.inbox.desktop import BUS, NoDesktop, NoProgram, Notification, command_for
+from subagentd.inbox.gathering import SHORTEST_GAP, Gaps, notification_of
+from subagentd.policy.secrets import Mask
+from tests.support.model import call, steps
+from tests.support.repo import write_files
+
+TEXT = Notification("-title", '<a href="x">\\074 & " $(true)')
+
+
+def times_told(arrivals, *, is_urgent=False):
+    gaps, told = Gaps(), []
+    for arrival in arrivals:
+        if not told or arrival > told[-1]:
+            told.append(gaps.due(arrival, is_urgent=is_urgent))
+            gaps.sent(arrival, told[-1])
+    return told
+
+
+def test_news_over_many_minutes_is_gathered_and_a_pause_starts_afresh():
+    every_half_minute = [30 * n for n in range(20)]
+    assert times_told([0] * 20) == [2]
+    assert times_told([*every_half_minute, 5000, 5030]) == [2, 122, 362, 842, 5002, 5122]
+    urgent = times_told(every_half_minute, is_urgent=True)
+    assert urgent == [2 + SHORTEST_GAP * n for n in range(6)]
+
+
+def test_a_notification_has_no_secret_control_character_or_result():
+    name = f"a\n\x1b{'x ' * 22}ghp_{'aB3dE6gH9' * 4}"
+    fields = {"id": "1", "description": "", "project": "/shop", "since": 0, "command": ""}
+    item = InboxItem(kind="failed", subject="agent", name=name, summary="private", **fields)
+    title, body = notification_of([item] * 5, Mask())
+    assert (title, body.count("\n"), "And 2 more" in body) == ("subagent: 5 failed", 3, True)
+    assert not any(part in body for part in ("ghp_", "\x1b", "private"))
+
+
+@pytest.fixture
+def desktop(root):
+    """Files that are looked for, and never run or connected to."""
+    write_files(root, dict.fromkeys(("bin/notify-send", "project/bin/notify-send", "run/bus"), ""))
+    for program in root.rglob("notify-send"):
+        program.chmod(0o755)
+    path = f"{root}/project/bin:{root}/bin"
+    return {"HOME": str(root), "PATH": path, "XDG_RUNTIME_DIR": f"{root}/run", "A_TOKEN": "secret"}
+
+
+def test_notify_send_gets_plain_text_and_the_bus_of_the_present_login(root, desktop):
+    stale = desktop | {BUS: f"unix:path={root}/gone,guid=1"}
+    argv, env = command_for("on", TEXT, stale, [f"{root}/project"], "linux")
+    assert argv[0] == f"{root}/bin/notify-send"
+    assert argv[-3:] == ["--", "-title", '&lt;a href="x"&gt;\\\\074 &amp; " $(true)']
+    assert (env[BUS], "A_TOKEN" in env) == (f"unix:path={root}/run/bus", False)
+    with pytest.raises(NoProgram):
+        command_for("on", TEXT, desktop | {"PATH": str(root)}, [], "linux")
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_the_environment_of_the_tests_reaches_no_desktop(env, platform):
+    with pytest.raises(NoDesktop):
+        command_for("on", TEXT, env, [], platform)
+
+
+async def test_only_what_no_client_watches_is_told_and_only_the_user_says_how(daemon, rpc, root):
+    os.mkfifo(pipe := root / "told")
+    command = f'printf "%s\\n%s" "$SUBAGENT_TITLE" "$SUBAGENT_BODY" > {pipe}; exit 3'
+    await rpc.call("settings.set", key="notify", value=command)
+    here = {"cwd": str(daemon.repo)}
+    assert "cannot" in (await rpc.refused("settings.set", key="notify", value="x", **here)).message
+    write_files(daemon.repo, {".pi/subagents.json": json.dumps({"notify": "false"})})
+    assert (await rpc.call("settings.get", **here))["notify"] == command
+    with_key = "curl https://me:hunter2hunter2@example.invalid"
+    assert (
+        "hunter2" not in (await rpc.refused("settings.set", key="notify", value=with_key)).message
+    )
+
+    # As `subagent run` does for the descendants of its own agent.
+    await rpc.call("events.subscribe", events=["completed", "failed"])
+    await rpc.call("queue.pause")
+    asks = steps(call("ask_parent", question="Which?"))
+    await rpc.call("events.subscribe", id=await rpc.spawn(asks, name="watched"))
+    await rpc.spawn("hi", name="awaited", group="g")
+    waiting = asyncio.create_task(rpc.call("groups.wait", group="g"))
+    await rpc.spawn(asks, description="$(touch x)")
+    for _ in range(2):
+        await rpc.spawn("hi", name="left")
+    await rpc.call("queue.resume")
+    await waiting
+    title, *lines = (await asyncio.to_thread(pipe.read_text)).splitlines()
+    assert title == "subagent: 1 waiting for an answer, 2 done"
+    assert lines[:2] == ["$(touch x) (repo): waiting for an answer", "left (repo): done"]
+    while "ended with status 3" not in str(await rpc.call("daemon.doctor")):
+        pass
+    await rpc.call("settings.set", key="notify", value=False)
+    assert (await rpc.call("settings.get"))["notify"] == "off"
