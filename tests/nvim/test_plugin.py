@@ -230,3 +230,30 @@ async def test_work_is_commented_on_merged_undone_and_discarded(rpc, editor, rep
     await editor.command("normal gD")
     await editor.sees("Removed “", "told")
     assert [record["id"] for record in await rpc.all_agents()] == [agent]
+
+
+async def test_the_inbox_opens_what_needs_the_person(rpc, editor):
+    await rpc.call("events.subscribe")
+    await editor.command("Subagent inbox")
+    await editor.sees("Nothing in this project needs you.", "told")
+    await rpc.spawn(steps(call("ask_parent", question="Which?")), name="asker")
+    await rpc.event("question_asked")
+    await editor.lua(
+        "vim.ui.select = function(items, how, done)"
+        " vim.notify(how.format_item(items[1])) done(items[1]) end"
+    )
+    await editor.command("Subagent inbox")
+    await editor.sees("question · asker · ", "told")
+    await editor.sees("Which?\ngs answers.")
+
+
+async def test_a_summary_has_the_notes_and_the_wait_for_a_provider(rpc, editor):
+    retry = {"at": 5500, "since": 0, "cause": "busy\x1b"}
+    record = await rpc.run("hi") | {"notes": ["a", "b"], "retry": retry, "status": "waiting"}
+    record = {key: value for key, value in record.items() if value is not None}
+    record["usage"] = {}
+    summary = await editor.lua("return require('subagent.text').summary(...)", record)
+    footer = await editor.lua("return require('subagent.text').footer(..., 0)", record)
+    assert summary.startswith("waiting · 2 notes · ")
+    assert summary.endswith(":05: busy^[")
+    assert footer.endswith(":05: busy^[\na\nb")

@@ -5,6 +5,7 @@ import pytest
 
 from subagent_client import Client
 from subagent_client.top.app import Top
+from subagent_client.top.inbox_screen import InboxScreen
 from subagent_client.transport import LocalSocket
 
 
@@ -48,10 +49,15 @@ def top(daemon, env, repo):
     patient = LocalSocket(env, "never", grace=20)
 
     @contextlib.asynccontextmanager
-    async def opened():
+    async def opened(*, table=True):
+        """With `table`, it leaves the inbox if it opens there."""
         async with Client(env=env, cwd=repo, transport=patient) as client:
             app = Watched(client)
             async with app.run_test(size=(80, 24)) as app.pilot:
+                if table:
+                    await app.pilot.press("home")  # after a key it stays where it is
+                    if isinstance(app.screen, InboxScreen):
+                        app.type("i")
                 yield app
 
     return opened

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from textual.app import App
-from textual.events import Event, Key
+from textual.events import Event, Key, MouseDown
 
 from subagent_client.client import Client
 from subagent_client.top.feed import EventFeed
+from subagent_client.top.inbox_screen import InboxScreen
 from subagent_client.top.overview import Overview
 from subagent_client.top.view import FAILURES, AppContext, View, keys
 
@@ -24,6 +25,7 @@ class Top(App[Exception]):
         super().__init__()
         self.theme = "ansi-dark"  # the terminal's own colours
         self._stale = asyncio.Event()
+        self._is_in_use = False
         self.context = AppContext(client, self._stale.set)
         self._feed = EventFeed(client, self.context.state, self._stale.set)
 
@@ -32,15 +34,28 @@ class Top(App[Exception]):
 
     def on_mount(self) -> None:
         self.context.client.notify = self._on_client_notice
-        for work in (self._feed.follow_agents, self._feed.follow_queue, self._draw_frames):
+        feed = self._feed
+        for work in (feed.follow_agents, feed.follow_queue, self._follow_inbox, self._draw_frames):
             self.run_worker(self._until_failure(work))
         self.set_interval(1, self._tick)
 
     async def on_event(self, event: Event) -> None:
+        self._is_in_use |= isinstance(event, Key | MouseDown)
         if isinstance(event, Key) and not event.is_forwarded and self.context.notice:
             self.context.notice = None
             self._stale.set()
         await super().on_event(event)
+
+    async def action_inbox(self) -> None:
+        self._feed.refresh_inbox()
+        await self.push_screen(InboxScreen(self.context, self._feed.refresh_inbox))
+
+    async def _follow_inbox(self) -> None:
+        """The table does not wait for the first listing, and is not taken from under a hand."""
+        await self._feed.load_inbox()
+        if self.context.state.inbox.items and not self._is_in_use:
+            await self.action_inbox()
+        await self._feed.follow_inbox()
 
     def _on_client_notice(self, line: str) -> None:
         self._feed.reconnected()

@@ -1,7 +1,9 @@
 """Filling the dashboard's state: one list, and then the events."""
 
 import asyncio
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from subagent_client.client import PAGE_SIZE, Client
 from subagent_client.pending import open_approvals
@@ -17,15 +19,27 @@ NEWEST = 5_000
 LOOK_BACK = 2_000
 CURSOR_ERRORS = (ErrorKind.wrongStore, ErrorKind.cursorTooOld, ErrorKind.badCursor)
 QUEUE_EVENTS = (events.QUEUE_CHANGED, events.SETTINGS_CHANGED, events.SETTINGS_LOADED)
+INBOX_ITEMS = 100
+REST_SECONDS = 0.2
+RECHECK_SECONDS = 5
+# The steps of a run, which come often and never change the inbox.
+STEP_EVENTS = frozenset(
+    {events.DELTA, events.MESSAGE, events.TOOL_START, events.TOOL_END, events.TURN_END}
+)
 
 
 class EventFeed:
     def __init__(self, client: Client, state: DashboardState, changed: Callable[[], None]) -> None:
         self._client, self._state, self._changed = client, state, changed
         self._queue_is_stale = asyncio.Event()
+        self._inbox_is_stale = asyncio.Event()
 
     def reconnected(self) -> None:
         self._queue_is_stale.set()
+        self.refresh_inbox()
+
+    def refresh_inbox(self) -> None:
+        self._inbox_is_stale.set()
 
     async def follow_agents(self) -> None:
         look_back = LOOK_BACK
@@ -36,6 +50,8 @@ class EventFeed:
                     async for event in stream:
                         if event.event in QUEUE_EVENTS:
                             self._queue_is_stale.set()
+                        if event.event not in STEP_EVENTS:
+                            self.refresh_inbox()
                         self._state.apply(event)
                         self._changed()
             except RpcError as error:
@@ -49,6 +65,22 @@ class EventFeed:
             self._queue_is_stale.clear()
             self._state.queue = (await self._client.call(methods.DAEMON_STATUS, Params())).queue
             self._changed()
+
+    async def load_inbox(self) -> None:
+        self._inbox_is_stale.clear()
+        self._state.inbox = await self._client.inbox(limit=INBOX_ITEMS)
+        self._changed()
+
+    async def follow_inbox(self) -> None:
+        while True:
+            # No event tells that an item was read, cleared or merged by hand somewhere else.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(RECHECK_SECONDS if self._state.inbox.items else None):
+                    await self._inbox_is_stale.wait()
+            began = time.monotonic()
+            await self.load_inbox()
+            # A listing looks at each unmerged branch, so a slow one earns the daemon a longer rest.
+            await asyncio.sleep(min(REST_SECONDS + 4 * (time.monotonic() - began), RECHECK_SECONDS))
 
     async def _load(self) -> int:
         call = self._client.call

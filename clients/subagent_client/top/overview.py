@@ -22,7 +22,7 @@ FOOT_LINES = 4
 class Overview(View):
     BINDINGS = [
         *agent_actions.AGENT_KEYS,
-        *keys({"enter": "open", "p": "pause", "l": "limit", "q": "app.quit"}),
+        *keys({"enter": "open", "i": "app.inbox", "p": "pause", "l": "limit", "q": "app.quit"}),
     ]
 
     def __init__(self, context: AppContext) -> None:
@@ -56,11 +56,17 @@ class Overview(View):
 
     def hints(self) -> dict[str, str]:
         pause = "unpause" if self._paused else "pause"
+        waiting = self.context.state.inbox.total
         opening = {"enter": "open"} if self.selected else {}
         return (
             opening
             | agent_actions.available_keys(self.selected)
-            | {"p": pause, "l": "limit", "q": "quit"}
+            | {
+                "i": f"inbox {waiting:,}" if waiting else "inbox",
+                "p": pause,
+                "l": "limit",
+                "q": "quit",
+            }
         )
 
     @property

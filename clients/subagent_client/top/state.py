@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from subagent_client.activity import Activity
 from subagent_protocol import events
 from subagent_protocol.approvals import Approval, ApprovalAnswered
+from subagent_protocol.inbox import Inbox
 from subagent_protocol.records import AgentRecord, Status
 from subagent_protocol.worktrees import Removed
 
@@ -32,6 +33,7 @@ class DashboardState:
     def __init__(self) -> None:
         self.agents: dict[str, Agent] = {}
         self.queue: events.QueueState | None = None
+        self.inbox = Inbox([], 0, 0)
         self.loaded = False
         self.order_version = 0
         """Rises whenever the rows may need another order."""

@@ -47,6 +47,7 @@ async def measure(stage):
     reads = [{"calls": [call("read", path=f"f{t}-{n}.") for n in range(99)]} for t in range(50)]
     long = await rpc.run(steps(*reads), name="long")
     assert long["toolUses"] + long["turnCount"] >= 5000, json.dumps(long)
+    await rpc.call("inbox.dismiss", all=True)  # so that it opens on the table
     await rpc.call("queue.pause")
     stream = steps({"chunks": 20_000, "delay_ms": 20})
     ids = [await rpc.spawn(stream if n < STREAMING else steps(HANG)) for n in range(AGENTS)]

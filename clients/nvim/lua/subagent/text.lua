@@ -48,12 +48,20 @@ local function landing(record)
   return state and " · " .. (state == "queued" and "in the merge queue" or state) or ""
 end
 
+local function next_try(retry)
+  return ("next try %s: %s"):format(os.date("%H:%M:%S", math.floor(retry.at / 1000)), M.line(retry.cause))
+end
+
+function M.inbox_item(item)
+  return ("%s · %s · %s"):format(item.kind, M.title(item), M.line(item.summary, 100))
+end
+
 function M.summary(record)
   local cost = record.usage.costUsd and (" · $%.2f"):format(record.usage.costUsd) or ""
   local notes = #(record.notes or {}) > 0 and " · " .. M.count(#record.notes, "note") or ""
   return ("%s · %s · %s · turn %d%s · %s"):format(
     M.status(record) .. landing(record) .. notes, M.title(record), M.line(record.type), record.turnCount, cost, record.id:sub(1, 6)
-  )
+  ) .. (record.retry and " · " .. next_try(record.retry) or "")
 end
 
 local function tool_call(call)
@@ -94,6 +102,8 @@ function M.footer(record, asked, checking)
     table.insert(parts, "ga shows the request.")
   elseif asked > 0 then
     table.insert(parts, "A subagent needs approval. ga shows the request.")
+  elseif record.retry then
+    table.insert(parts, "Waiting for the provider, " .. next_try(record.retry))
   elseif record.question then
     vim.list_extend(parts, { record.question.text, "gs answers." })
   elseif M.has_landed(record) then

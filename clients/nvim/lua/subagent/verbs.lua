@@ -99,6 +99,19 @@ function M.pick(request)
   show(pick(request, "follow"))
 end
 
+function M.inbox(request)
+  local items = daemon.call("inbox.list", { cwd = request.cwd, limit = 1000 }).items
+  if #items == 0 then
+    return ui.notify("Nothing in this project needs you.")
+  end
+  local item = choose(items, "Needs you: ", text.inbox_item)
+  if item.subject ~= "agent" then
+    return ui.notify("Run: " .. text.line(item.command))
+  end
+  local verb = item.kind == "approval" and M.approve or M.follow
+  verb({ agent = item.id, cwd = request.cwd })
+end
+
 function M.follow(request)
   show(target(request, "follow"))
 end
