@@ -1,8 +1,9 @@
-"""What `list` and the dashboard say of a record in a cell."""
+"""What the tables say of a record in one cell."""
 
 from subagent_protocol.records import AgentRecord
 
 NOTES_MARK = "*"
+SHORT_ID = 8
 
 
 def notes_mark(record: AgentRecord) -> str:

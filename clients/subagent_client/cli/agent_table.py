@@ -5,14 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from subagent_client import describe
-from subagent_client.describe_rows import NOTES_MARK, cost, notes_mark, short
+from subagent_client.describe_rows import NOTES_MARK, SHORT_ID, cost, notes_mark, short
 from subagent_client.display import output
 from subagent_client.printable import one_line
 from subagent_client.retry_notice import next_try
 from subagent_protocol.records import AgentRecord, Retry
 from subagent_protocol.wire import now
 
-SHORT_ID = 8
 WANTED_ROOM = 20
 """For the description."""
 

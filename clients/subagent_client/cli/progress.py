@@ -52,6 +52,8 @@ class Progress:
                 self._line(describe.event(event), "yellow")
             case events.Compacted():
                 self._line(f"Compacted {describe.event(event)}", "yellow")
+            case events.Retrying(attempt=0):
+                pass  # it joins a wait and has made no request; its record tells of that
             case events.Retrying() | events.ModelChanged():
                 self._void_text(f"The model request failed: {describe.event(event)}")
         self._screen.draft = self._activity.text[len(self._printed) :] or self._held

@@ -6,6 +6,7 @@ import click
 
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.client import Client
+from subagent_client.describe_rows import SHORT_ID
 from subagent_client.display import output
 from subagent_client.printable import one_line
 from subagent_protocol import methods
@@ -40,8 +41,10 @@ async def usage(
 
 
 def _key(row: UsageRow) -> list[str]:
-    label = f" {one_line(row.label, 20)}" if row.label else ""
-    return [value + label * (name == "agent") or "-" for name, value in row.key.items()]
+    cells = dict(row.key)
+    if agent := cells.get("agent"):
+        cells["agent"] = f"{agent[:SHORT_ID]} {one_line(row.label or '', 16)}"
+    return [value or "-" for value in cells.values()]
 
 
 def _figures(row: UsageRow) -> list[str]:
