@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from subagentd.providers.base import ProviderError
+from subagentd.providers.base import ProviderBusy, ProviderError
 from subagentd.providers.failures import http_failure, stream_failure
 from tests.providers.support import delta, stream
 from tests.providers.test_choosing import described
@@ -159,3 +159,14 @@ async def test_the_kind_reaches_the_caller(chat, model, step, kind, requests):
 def test_an_overflow_carries_the_window_that_the_server_states(said, window):
     model = described("a", "m")
     assert http_failure(model, 400, said.encode(), None).to_error(model).window == window
+
+
+async def test_a_request_that_fails_while_others_are_served_is_not_waited_for_without_end(chat):
+    talk, other = await chat({"status": 502}), await chat()
+    errors = []
+    for _ in range(31):
+        await other.conversation.complete(other)
+        with pytest.raises(ProviderError) as caught:
+            await talk.turn()
+        errors.append(type(caught.value))
+    assert errors == [ProviderBusy] * 30 + [ProviderError]

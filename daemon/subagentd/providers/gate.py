@@ -37,7 +37,7 @@ class Gate:
     """For one model and one key, which is how providers count."""
 
     def __init__(self, shortest_pause: float) -> None:
-        self.round = 0
+        self.round = self.answers = 0
         self.cause = ""
         self.parked = 0
         """Runs without a slot that are in line, or on their way back from it."""
@@ -107,9 +107,10 @@ class Gate:
             self.release(turn)
 
     def answered(self, turn: Turn) -> None:
-        if turn.round == self.round:
-            self._failures, self._outage_began = 0, None
-            self.taken(turn)
+        """Also for a void turn: at a limit, a long answer outlasts many refusals of others."""
+        self.answers += 1
+        self._failures, self._outage_began = 0, None
+        self.taken(turn)
 
     def failed(self, turn: Turn, cause: str, asked: float | None, *, is_sure: bool) -> None:
         """Unless it `is_sure` that the provider wants a pause, it takes a few failures in a row."""

@@ -3,9 +3,8 @@
 import asyncio
 import contextlib
 import hashlib
+import re
 from collections.abc import Callable
-from functools import lru_cache
-from urllib.parse import urlsplit
 
 from subagentd.providers.base import Model
 from subagentd.providers.gate import Gate
@@ -40,20 +39,16 @@ class RateLimits:
         key = model.provider, model.max_concurrent
         return self._slots.setdefault(key, asyncio.Semaphore(model.max_concurrent))
 
-    def has_answered(self, model: Model) -> bool:
-        return _address(model.base_url, model.proxy) in self._answered
+    def has_answered(self, address: str) -> bool:
+        return address in self._answered
 
-    def note_answer(self, model: Model) -> None:
-        if not self.has_answered(model):
-            address = _address(model.base_url, model.proxy)
+    def note_answer(self, address: str) -> None:
+        if address not in self._answered:
             self._answered = [address, *self._answered][:_MAX_ADDRESSES]
             self._save_answered(" ".join(self._answered))
 
 
-@lru_cache(_MAX_ADDRESSES)
-def _address(*urls: str | None) -> str:
-    """A digest, without logins, since it is stored."""
-    parts = [
-        (u.scheme, u.netloc.rpartition("@")[2], u.path) for u in map(urlsplit, filter(None, urls))
-    ]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+def address_of(model: Model) -> str:
+    """A digest of the way to its server, without logins, since it is stored."""
+    way = re.sub(r"//[^/\s]*@", "//", f"{model.base_url} {model.proxy}")
+    return hashlib.sha256(way.encode(errors="replace")).hexdigest()[:16]

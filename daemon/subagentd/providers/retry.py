@@ -13,7 +13,7 @@ from subagent_protocol.events import Retrying
 from subagentd.providers.base import Model, ProviderBusy, StreamSink
 from subagentd.providers.failures import AttemptFailed
 from subagentd.providers.gate import Turn
-from subagentd.providers.rate_limits import RateLimits
+from subagentd.providers.rate_limits import RateLimits, address_of
 
 T = TypeVar("T")
 
@@ -52,6 +52,8 @@ class Retries:
     def __init__(self, model: Model, policy: RetryPolicy) -> None:
         self._model, self._policy, self._limits = model, policy, policy.rate_limits
         self._gate = self._limits.gate(model)
+        self._address = address_of(model)
+        self._answers_seen = self._gate.answers
         self._doubtful = 0
         """Failures since the last answer that the request itself may have caused."""
 
@@ -79,7 +81,7 @@ class Retries:
                         cause = failure.explain(self._model)
                     else:
                         self._doubtful = 0
-                        self._limits.note_answer(self._model)
+                        self._limits.note_answer(self._address)
                         gate.answered(turn)
                         return result
                     finally:
@@ -99,7 +101,7 @@ class Retries:
             raise failure.to_error(model) from None
         # A proxy says 502, 503 or 504 of an address that does not exist.
         if failure.status in (429, 529) or (failure.status == 503 and not model.proxy):
-            self._limits.note_answer(model)
+            self._limits.note_answer(self._address)
         may_wait = retries > 0 and self._is_worth_waiting(failure, turn, took)
         if may_wait or failure.retry_after:
             is_sure = failure.status == 429 or failed >= _FAILURES_IN_PLACE
@@ -116,8 +118,11 @@ class Retries:
             return True
         if took > 0.9 * self._policy.idle_for(model) or (failure.status == 500 and model.local):
             return False  # a server that hangs, or that crashes on this request
-        self._doubtful += failure.status in (500, 504) or turn.was_taken
-        return self._doubtful <= _MAX_DOUBTFUL and self._limits.has_answered(model)
+        others_are_served = self._answers_seen != self._gate.answers
+        self._answers_seen = self._gate.answers
+        if failure.status != 503:
+            self._doubtful += failure.status in (500, 504) or turn.was_taken or others_are_served
+        return self._doubtful <= _MAX_DOUBTFUL and self._limits.has_answered(self._address)
 
     def _backoff(self, failed: int) -> float:
         seconds = min(self._policy.first_delay * 2.0 ** (failed - 1), self._policy.longest_delay)

@@ -121,7 +121,7 @@ class ProviderWaits:
             why = (
                 f"it asks for a wait of {_duration(asked)}"
                 if left > 0
-                else "it was waited for in vain"
+                else "no answer came in time"
             )
             limit = f"maxWaitHours is {self._max_hours():g}"
             raise ProviderError(f"{self._cause} ({why}: {limit})", "unavailable")
