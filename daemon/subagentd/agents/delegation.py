@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from subagent_protocol import delegation
 from subagent_protocol.delegation import ResultArguments, SteerArguments, SubagentArguments, report
 from subagent_protocol.errors import RpcError, quote
+from subagent_protocol.notes import DENIED, NOTICE
 from subagent_protocol.params import AgentRef, Resume
 from subagent_protocol.records import AgentRecord, Reason
 from subagentd.agents.manager import AgentManager
@@ -73,9 +74,12 @@ class DelegationTools:
         return TypedTool(name, description, arguments, run, traits)
 
     async def _ask(self, agent: Agent, arguments: AskArguments, context: ToolContext) -> str:
+        await asyncio.to_thread(context.workspace.secrets.refresh)  # a note may quote it
         return await agent.requests.ask(arguments.question)
 
     async def _notify(self, agent: Agent, arguments: NotifyArguments, context: ToolContext) -> str:
+        await asyncio.to_thread(context.workspace.secrets.refresh)
+        agent.state.note(NOTICE + arguments.message)
         agent.notify(arguments.message)
         return "Sent."
 
@@ -92,7 +96,11 @@ class DelegationTools:
         elif rules:
             kind = await self._manager.child_type(parent, request)
             await _apply_rules(rules, kind, arguments, context)
-        record = await self._manager.run_child(parent, request, context.call_id)
+        try:
+            record = await self._manager.run_child(parent, request, context.call_id)
+        except RpcError as error:
+            parent.state.note(f"{DENIED}A subagent was not started. {error.message}")
+            raise
         return await self._report(parent, record, context.call_id, wait=arguments.waits_for(record))
 
     async def _result(self, parent: Agent, arguments: ResultArguments, context: ToolContext) -> str:

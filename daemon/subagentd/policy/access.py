@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 from msgspec import UNSET, UnsetType
 
 from subagent_protocol.approvals import Asked
+from subagent_protocol.notes import DENIED
 from subagent_protocol.wire import Value
 from subagentd.config.rules.definitions import Rule
 from subagentd.config.settings.resource_limits import ResourceLimits
@@ -37,6 +38,11 @@ class Access(Value, frozen=True, kw_only=True):
 
 class Denied(Exception):
     """The message is for the model."""
+
+    def __init__(self, *message: str, is_noted: bool = False) -> None:
+        super().__init__(*message)
+        self.is_noted = is_noted
+        """Whether the person has been told."""
 
 
 class PrivatePath(Denied):
@@ -81,3 +87,8 @@ class Approver(Protocol):
 
     async def approve_fetch(self, url: str, host: str, *, is_private: bool) -> None:
         """The same, for reaching one host."""
+
+
+def note_denial(approver: Approver, why: str, call: str) -> None:
+    """Of words for the model, the first sentence says why and the others advise it."""
+    approver.note(f"{DENIED}{why.partition('. ')[0].rstrip('.')}. The call: {call}", "")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from subagent_protocol.errors import quote
+from subagent_protocol.notes import DENIED
 from subagentd.config.rules.definitions import Rule
 from subagentd.policy.access import Approver, Denied
 
@@ -18,8 +18,7 @@ def named(rule: Rule) -> str:
 
 
 def note_refusal(rule: Rule, call: str, approver: Approver) -> None:
-    start = f"The {named(rule)} refused"
-    approver.note(f"{start} a call, first {quote(call, 200)}.", start)
+    approver.note(f"{DENIED}The {named(rule)} refused a call: {call}", "")
 
 
 async def enforce(rule: Rule, call: str, approver: Approver, doubt: str = "") -> None:
@@ -30,10 +29,11 @@ async def enforce(rule: Rule, call: str, approver: Approver, doubt: str = "") ->
         return
     note_refusal(rule, call, approver)
     if doubt:
-        raise Denied(f"Not run. The {named(rule)} forbids a command. {doubt}")
+        raise Denied(f"Not run. The {named(rule)} forbids a command. {doubt}", is_noted=True)
     raise Denied(
         f"Not run. The {named(rule)} forbids this. Do not look for another way to do the same: "
-        "do without it, or say what you need."
+        "do without it, or say what you need.",
+        is_noted=True,
     )
 
 

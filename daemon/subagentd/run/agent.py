@@ -288,6 +288,7 @@ class Agent:
         self._workspace.release()
         self.state.finish(self.transcript.last_text, unread=not self.parent)
         if parent := self.parent:
+            parent.state.take_notes_of(record)
             parent.mailbox.add_report(record.id, report(record))
             parent.state.remove_child(record.id)
             del parent.children[record.id]

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from subagent_protocol.approvals import Approval, ApprovalAnswered, Asked, Grant
 from subagent_protocol.delegation import report
-from subagent_protocol.errors import quote
 from subagent_protocol.events import Answered
+from subagent_protocol.notes import DENIED, UNANSWERED
 from subagent_protocol.records import Question, Reason
 from subagent_protocol.wire import now
 from subagentd.policy import prefixes
@@ -21,9 +21,12 @@ from subagentd.util.wall_clock import WallTimer
 
 PRIVATE = "This is on your machine or a private network, where services often ask for no password."
 DO_WITHOUT = " Do without it, or say what you need."
-NO_ANSWER = "No one answered in time. Choose for yourself, and say in your report what you assumed."
+CHOOSE = "Choose for yourself, and say in your report what you assumed."
+NO_ANSWER = f"No one answered in time. {CHOOSE}"
+NO_ONE = "No one is asked in this run"
 BEYOND_YES = "--yes opens no hidden path or private address"
 NOT_FOR_RULES = "--yes does not answer for a rule or a hook that asks"
+_WHY_NOT = {"deadline": "No one answered in time", "end": "It was given up before anyone answered"}
 
 
 class _EarlierAnswer(NamedTuple):
@@ -87,6 +90,9 @@ class Requests:
     async def ask(self, text: str) -> str:
         state = self._state
         if state.progress.question_answer is None:  # else it was answered before a restart
+            if state.spec.unattended:
+                state.note(f"{UNANSWERED}{NO_ONE}. The question: {text}")
+                return f"{NO_ONE}. {CHOOSE}"
             state.ask_question(Question(text, now() + state.spec.question_seconds * 1000))
             if self._parent_mailbox:
                 self._parent_mailbox.add_report(state.record.id, report(state.record))
@@ -108,6 +114,8 @@ class Requests:
             self._trust.add_grant(self._state.record.project, grant)
         elif answer.by == "deadline":
             self._expired = answer
+        if answer.decision == "deny":
+            self._note_answer(Need.of(approval), answer)
         self._state.answer_approval(answer)
         self._wake()
 
@@ -116,7 +124,10 @@ class Requests:
             self.answer_approval(ApprovalAnswered(approval.approval_id, "once", "grant"))
 
     def answer_question(self, answer: Answered) -> None:
-        if self.question:
+        if question := self.question:
+            if answer.by in _WHY_NOT:
+                note = f"{UNANSWERED}{_WHY_NOT[answer.by]}. The question: {question.text}"
+                self._state.note(note, announce=False)
             self._state.answer_question(answer, answer.answer or NO_ANSWER)
             self._wake()
 
@@ -148,9 +159,12 @@ class Requests:
             if self._state.progress.approve_all:
                 self._refuse_if_beyond_yes(need, why)
                 return
+            if self._state.spec.unattended:
+                self._state.note(_note_on(need, NO_ONE))
+                raise Denied(f"Not run. {NO_ONE}.{DO_WITHOUT}", is_noted=True)
             answer = await self._ask_in_turn(need, why)
         if answer and answer.decision == "deny":
-            raise Denied(_denial(answer))
+            raise Denied(_denial(answer), is_noted=True)
         await self._state.stored()
 
     def _answer_from_before_restart(self, need: Need) -> ApprovalAnswered | None:
@@ -168,16 +182,19 @@ class Requests:
     def _refuse_if_beyond_yes(self, need: Need, why: str) -> None:
         """At once, because no one may be there to ask."""
         if need.permission == "rule":
-            note = f"{NOT_FOR_RULES}, so such calls were refused, first {quote(need.command, 300)}."
-            self._state.note(f"{note} To be asked, leave it out.", once=NOT_FOR_RULES)
-            raise Denied(f"Not run. {why} No one is asked in this run.{DO_WITHOUT}")
-        if need.path or need.is_private:
-            target = quote(need.path or need.host or "", 300)
-            note = (
-                f"{BEYOND_YES}, so these were refused, first {target}. To be asked, leave it out."
-            )
-            self._state.note(note, once=BEYOND_YES)
-            raise Denied(f"Not run. No one is asked in this run, and {BEYOND_YES}.{DO_WITHOUT}")
+            limit, said = NOT_FOR_RULES, f"{why} {NO_ONE}"
+        elif need.path or need.is_private:
+            limit, said = BEYOND_YES, f"{NO_ONE}, and {BEYOND_YES}"
+        else:
+            return
+        self._state.note(_note_on(need, f"{limit}. To be asked, leave it out"))
+        raise Denied(f"Not run. {said}.{DO_WITHOUT}", is_noted=True)
+
+    def _note_answer(self, need: Need, answer: ApprovalAnswered) -> None:
+        """The change of status that follows announces it."""
+        why_not = _WHY_NOT.get(answer.by, "The user refused")
+        said = f" They said: {answer.message}" if answer.message else ""
+        self._state.note(_note_on(need, why_not) + said, announce=False)
 
     async def _ask_in_turn(self, need: Need, why: str) -> ApprovalAnswered | None:
         """None if a grant has come to cover it meanwhile."""
@@ -185,7 +202,9 @@ class Requests:
         async with self._asking:
             if self._is_granted(need):
                 return None
-            if self._expired is not expired:  # no one is there, so do not wait as long again
+            if self._expired and self._expired is not expired:
+                # No one is there, so do not wait as long again.
+                self._note_answer(need, self._expired)
                 return self._expired
             state.request_approval(self._new_approval(need, why))
             try:
@@ -234,6 +253,11 @@ def grants_of(state: RunState, trust: TrustStore) -> Grants:
 
 def _all_grants(state: RunState, trust: TrustStore) -> list[Grant]:
     return [*state.progress.grants, *trust.grants(state.record.project)]
+
+
+def _note_on(need: Need, why_not: str) -> str:
+    asked = " ".join(filter(None, (need.permission, need.host, need.path)))
+    return f"{DENIED}{why_not}. It asked for ({asked}): {need.command}"
 
 
 def _denial(answer: ApprovalAnswered) -> str:

@@ -1,6 +1,7 @@
 """RunState: the one place that changes a run's record, spec and progress."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import UNSET
@@ -11,6 +12,7 @@ from subagent_protocol.approvals import Approval, ApprovalAnswered, Grant
 from subagent_protocol.errors import RpcError
 from subagent_protocol.events import DeltaKind
 from subagent_protocol.messages import AssistantMessage, Message, UserMessage
+from subagent_protocol.notes import DENIED, EARLIER
 from subagent_protocol.records import (
     AgentRecord,
     Check,
@@ -28,6 +30,8 @@ from subagent_protocol.wire import Wire, now
 from subagentd.events.bus import EventBus
 from subagentd.git.standing import Standing
 from subagentd.git.tree_plan import TreePlan
+from subagentd.policy.secrets import Mask
+from subagentd.run import notes
 from subagentd.run.commit_message import subject_of
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.phases import Event, Phase, next_phase
@@ -69,6 +73,8 @@ class RunState:
         self._store = store
         self._bus = bus
         self._seen_next_turn: dict[str, str] = {}
+        self._mask: Callable[[], Mask] = Mask
+        self._left_out: set[int] = set()
         self._last_save: object = None
         self._status_change: asyncio.Future[None] | None = None
 
@@ -109,6 +115,8 @@ class RunState:
     def submit(self, reason: Reason | None) -> None:
         self._store.save_spec(self.record.id, self.spec)
         self.record.reason = reason
+        planned = (notes.cleaned(text, self._mask()) for text in self.record.notes)
+        self.record.notes = notes.with_all((), planned)
         self.emit(events.CREATED if self.record.run == 1 else events.RESUMED, self.record)
 
     def block(self) -> None:
@@ -166,7 +174,8 @@ class RunState:
             if outcome.status.succeeded:
                 outcome = Outcome(Status.ERROR, Reason.WORKSPACE, unsaved)
             else:
-                record.notes += (unsaved,)
+                self._add_note(unsaved)
+        self._mask = Mask  # the workspace refers back to the run
         succeeded = outcome.status.succeeded
         record.result, record.error = last_text, outcome.error
         record.partial = last_text is not None and not succeeded
@@ -264,17 +273,44 @@ class RunState:
             self.record.runner = runner
             self._updated()
 
-    def note(self, text: str, once: str = "") -> None:
-        """Tell the person, unless a note of this run already starts with `once`, or is the same."""
-        if not any(note.startswith(once or text) for note in self.record.notes):
-            self.record.notes += (text,)
-            if self.phase is not Phase.ENDING:  # else the final event tells it
-                self._updated()
+    def mask_notes_with(self, mask: Callable[[], Mask]) -> None:
+        self._mask = mask
+
+    def note(self, text: str, once: str = "", *, announce: bool = True) -> None:
+        """Tell the person, unless a note of this run already starts with `once`.
+
+        Give the text whole: it is masked before it is cut.
+        """
+        is_listed = self._add_note(text, once)
+        if is_listed and announce and self.phase is not Phase.ENDING:  # else a later event tells it
+            self._updated()
+
+    def take_notes_of(self, child: AgentRecord) -> None:
+        for text in notes.for_parent(child.notes, child.id, self.record.notes):
+            self._add_note(text)
 
     def replace_note(self, start: str, text: str | None) -> None:
-        others = tuple(note for note in self.record.notes if not note.startswith(start))
-        self.record.notes = (*others, text) if text else others
+        starts = start, EARLIER + start
+        self.record.notes = tuple(note for note in self.record.notes if not note.startswith(starts))
+        if text:
+            self._add_note(text)
         self._updated()
+
+    def _add_note(self, text: str, once: str = "") -> bool:
+        """Returns whether it is new and listed, and not only counted."""
+        before, mask = self.record.notes, self._mask()
+        once = once and notes.cleaned(once, mask)
+        if hash(once or text) in self._left_out or (
+            once and any(note.startswith(once) for note in before)
+        ):
+            return False
+        note, is_late = notes.cleaned(text, mask), self.phase in (Phase.ENDING, Phase.ENDED)
+        self.record.notes = notes.with_note(before, note, is_late=is_late)
+        if self.record.notes != before:
+            self._save()
+        if note not in self.record.notes and not note.startswith(DENIED):
+            self._left_out.add(hash(once or text))
+        return note in self.record.notes and note not in before
 
     def add_usage(self, usage: Usage) -> None:
         self.record.usage += usage

@@ -79,7 +79,7 @@ class RunWorkspace:
         record, spec = self._state.record, self._state.spec
         assert spec.tree
         try:
-            tree, _ = await self._worktrees.plan(
+            tree, notes = await self._worktrees.plan(
                 record.id,
                 record.cwd,
                 label=spec.tree.label,
@@ -91,6 +91,8 @@ class RunWorkspace:
         except RpcError as error:
             raise CannotGoOn(Outcome(Status.ERROR, Reason.WORKSPACE, error.message)) from error
         self._state.move_tree_base(tree)
+        for text in notes:
+            self._state.note(text)
 
     async def open(self, credentials: Mapping[str, str]) -> Workspace:
         state, spec = self._state, self._state.spec
@@ -171,6 +173,7 @@ class RunWorkspace:
             passed=self._passed,
             hooks=self._state.spec.hooks or (),
         )
+        self._state.mask_notes_with(lambda: workspace.secrets.mask)
         await workspace.prepare()
         return workspace
 
@@ -180,6 +183,7 @@ class RunWorkspace:
                 await self._workspace.close()
         except Exception:
             log.exception("The workspace of agent %s did not close.", self._state.record.id)
+            self._state.note("Its workspace did not close, so a command of its may still run.")
 
     async def _run_setup(self) -> None:
         spec = self._state.spec

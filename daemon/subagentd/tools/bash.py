@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from msgspec import UNSET, Meta, UnsetType
 
 from subagent_protocol.approvals import Permission
-from subagentd.policy.access import Access
+from subagentd.policy.access import Access, note_denial
 from subagentd.policy.addresses import reach_of, without_lookup
 from subagentd.policy.domain_rules import denial_of_domain
 from subagentd.policy.hosts import Target, parse_target
@@ -78,6 +78,8 @@ async def _run(arguments: BashArguments, workspace: LocalWorkspace) -> str:
         )
     elif workspace.files.in_sandbox and needs != "unsandboxed" and not breach:
         advice = await _advice(arguments, output, workspace, status != 0, bool(refused))
+        if advice:
+            note_denial(workspace.approver, advice, f"bash {arguments.command}")
     if status == 0 and not breach:
         return with_note(output, advice) if advice else output or "[No output.]"
     if status is None:

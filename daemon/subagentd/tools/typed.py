@@ -7,8 +7,8 @@ from typing import Annotated, Any, Generic, TypeVar, cast
 
 import msgspec
 
-from subagentd.policy.access import Denied, PrivatePath
-from subagentd.tools.base import ToolError, Traits
+from subagentd.policy.access import Denied, PrivatePath, note_denial
+from subagentd.tools.base import ToolContext, ToolError, Traits
 from subagentd.tools.output import valid
 from subagentd.tools.similar_names import suggestion
 from subagentd.workspace.base import ToolOutput
@@ -29,6 +29,7 @@ _SCHEMA_NOISE = (
     "maxLength",
 )
 _MAX_DETAIL = 500
+_SUBJECTS = ("command", "url", "path", "file_path", "filePath")
 
 
 class Arguments(msgspec.Struct, rename="camel", forbid_unknown_fields=True):
@@ -73,7 +74,17 @@ class TypedTool(Generic[A, C]):
                 return await context.rule_guard.around(lambda path: f"{self.name} {path}", act)
             return await act()
         except (ToolError, Denied, OSError, ValueError) as error:
+            if isinstance(error, Denied) and not error.is_noted:
+                await self._note(error, arguments, context)
             raise ToolError(valid(_problem(error))) from error
+
+    async def _note(self, denial: Denied, given: dict[str, Any], context: C) -> None:
+        if isinstance(context, LocalWorkspace | ToolContext):
+            workspace = context.workspace if isinstance(context, ToolContext) else context
+            await asyncio.to_thread(workspace.secrets.refresh)
+            subject = next((given[name] for name in _SUBJECTS if given.get(name)), "")
+            why = str(denial).removeprefix("Not run. ")
+            note_denial(context.approver, why, f"{self.name} {subject}".rstrip())
 
     async def _act(self, arguments: A, context: C) -> ToolOutput:
         try:

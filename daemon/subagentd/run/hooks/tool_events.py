@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from subagent_protocol.messages import ToolCall
+from subagent_protocol.notes import DENIED
 from subagentd.config.rules.definitions import TOOL_EVENTS, Hook, HookEvent
 from subagentd.policy.access import Approver, Denied
 from subagentd.run.hooks import tool_formats
@@ -20,6 +21,7 @@ from subagentd.tools.base import ToolError
 from subagentd.workspace.base import TextWithImages, ToolOutput, Workspace
 
 SHOWN_INPUT_CHARS = 2000
+NOTED_CALL_CHARS = 200
 
 Act = Callable[[dict[str, Any]], Awaitable[ToolOutput]]
 
@@ -96,14 +98,11 @@ class ToolHooks:
                 try:
                     arguments = tool_formats.arguments_of(call.name, updated)
                 except ValueError as error:
-                    raise ToolError(f"Not run. {runner.name(hook)} {error}.") from None
+                    raise self._blocked(call, f"{runner.name(hook)} {error}.") from None
                 now = runner.shown(_json(arguments), SHOWN_INPUT_CHARS)
                 said.append(f"A hook changed this call's arguments to {now}")
         if questions:
-            what = arguments.get("command") if call.name == "bash" else _json(arguments)
-            shown = self._workspace.secrets.mask.hide(
-                f"{tool_formats.their_name(call.name)}({what})"
-            )
+            shown = self._shown_call(call.name, arguments)
             try:
                 await self._approver.approve_rule(" ".join(dict.fromkeys(questions)), shown)
             except Denied as denial:
@@ -116,10 +115,19 @@ class ToolHooks:
         verdict = await self._run(ready, call, said, tool_input=tool_input)
         name, shown = self._runner.name(ready.hook), self._runner.shown
         if verdict.is_missing:
-            raise ToolError(f"Not run. {name} must pass it first, but {shown(verdict.failure)}")
+            raise self._blocked(call, f"{name} must pass it first, but {shown(verdict.failure)}")
         if reason := verdict.block or verdict.stop:
-            raise ToolError(f"Not run. {name} blocked it: {shown(reason)}")
+            raise self._blocked(call, f"{name} blocked it: {shown(reason)}")
         return verdict
+
+    def _blocked(self, call: ToolCall, why: str) -> ToolError:
+        what = self._runner.shown(self._shown_call(call.name, call.arguments), NOTED_CALL_CHARS)
+        self._approver.note(f"{DENIED}{what}. {why}", "")
+        return ToolError(f"Not run. {why}")
+
+    def _shown_call(self, tool: str, arguments: dict[str, Any]) -> str:
+        what = arguments.get("command") if tool == "bash" else _json(arguments)
+        return self._workspace.secrets.mask.hide(f"{tool_formats.their_name(tool)}({what})")
 
     async def _follow(
         self,

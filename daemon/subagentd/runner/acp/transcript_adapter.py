@@ -8,7 +8,7 @@ from subagent_protocol.events import DeltaKind
 from subagent_protocol.messages import AssistantMessage, StopReason, Text, Thinking, ToolCall
 from subagent_protocol.records import Usage
 from subagent_protocol.wire import now
-from subagentd.policy.access import Denied
+from subagentd.policy.access import Denied, note_denial
 from subagentd.policy.env_files import named_in
 from subagentd.policy.secrets import CONTEXT_CHARS, Mask, Secrets
 from subagentd.run.context import RunContext
@@ -69,6 +69,8 @@ class TranscriptAdapter:
         self._begin(call)
         options = {option.kind: option.option_id for option in request.options}
         if "allow_once" not in options:
+            why = "The runner offered no way to allow this only once"
+            note_denial(self._approver, why, self._masked(_subject(call)))
             return options.get("reject_once")
         try:
             await self._approver.approve(

@@ -130,6 +130,7 @@ class Permissions:
         finally:
             notes = await uninterrupted(end())
         for note in notes:
+            self._approver.note(note, "")
             await sink(f"[{note}]\n".encode())
 
     async def permit_copying(self, state: tuple[str, ...], argv: Sequence[str]) -> bool:

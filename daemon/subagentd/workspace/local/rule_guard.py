@@ -61,6 +61,7 @@ class RuleGuard:
             return await attempt()
         except RuleDenies as denial:
             note_refusal(denial.rule, valid_text(call(denial.path)), self._approver)
+            denial.is_noted = True
             raise
         except RuleAsks as question:
             await self._approver.approve_rule(

@@ -80,7 +80,7 @@ class LocalWorkspace:
         self.interrupted_output = ""
         self._context = context
         self._tools = tools
-        self._approver = approver
+        self.approver = approver
         self._probe = probe
         self._placeholders = placeholders
         self._reaper = reaper
@@ -135,6 +135,7 @@ class LocalWorkspace:
 
     async def check_command(self, command: str, needs: Permission | None) -> bool:
         """Holds an agent's own command to the rules. Returns whether they allow all of it."""
+        await self._look_for_secrets()
         await self._permissions.check_paths(command, needs)
         return await self._permissions.check_command(command)
 
@@ -152,14 +153,13 @@ class LocalWorkspace:
         """As `run`, but None on a timeout. The time that an approval takes does not count."""
         self.interrupted_output = ""
         refuse_markers(command)
+        await self._look_for_secrets()
         argv = await self._finder.shell_argv(command)
         mode = await self._permissions.permit(command, needs, why, is_allowed=is_allowed)
         mode = mode and await self._permissions.with_paths(mode, read_path, command, why)
         if not mode and self._context.isolated_from:
             await self.tree.at_own_path()  # first, or checkpoints take the copies for its work
         recorder = NO_RECORDER if mode and not mode.writes else self.recorder
-        if not self.secrets.has_looked:  # the command may show a file and then remove it
-            await asyncio.to_thread(self.secrets.refresh)
         await recorder.begin(command)
         try:
             async with self._permissions.for_one_call(mode, sink), asyncio.timeout(seconds):
@@ -171,6 +171,11 @@ class LocalWorkspace:
                 await recorder.end(command, jobs_remain=self._jobs.has_background_jobs)
             finally:
                 await asyncio.to_thread(self._learn_secrets, command)
+
+    async def _look_for_secrets(self) -> None:
+        """A command may show a file and then remove it, and one that is denied is quoted."""
+        if not self.secrets.has_looked:
+            await asyncio.to_thread(self.secrets.refresh)
 
     def _learn_secrets(self, command: str) -> None:
         self.secrets.refresh(map(self.files.on_host, named_in(command, self.cwd)))
@@ -202,7 +207,9 @@ class LocalWorkspace:
 
     def take_breach(self) -> str:
         """What to tell the agent, once, if a command or a background job has passed a limit."""
-        return self._jobs.take_breach()
+        if breach := self._jobs.take_breach():
+            self.approver.note(breach, "")
+        return breach
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> ToolOutput:
         await self.tree.open()  # again, after `close`
@@ -275,7 +282,7 @@ class LocalWorkspace:
         return LocalWorkspace(
             context,
             {},
-            self._approver,
+            self.approver,
             self._probe,
             self._placeholders,
             self._reaper,
@@ -292,4 +299,5 @@ class LocalWorkspace:
                 self._hooks = None
                 await hooks.close()
         finally:
+            self.take_breach()  # a background job's, of which no later command has told
             await self._jobs.close()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, urlsplit
 
 from subagent_protocol.errors import RpcError
+from subagent_protocol.notes import DENIED
 from subagentd.policy import hosts
 from subagentd.policy.access import Access, Approver, Denied
 from subagentd.policy.addresses import reach_of, without_lookup
@@ -15,6 +16,7 @@ from subagentd.policy.domain_rules import denial_of_domain
 from subagentd.policy.hosts import Target
 
 _MAX_REFUSALS = 10
+_MAX_REMEMBERED = 1000
 
 LookUp = Callable[[str], Awaitable[list[str]]]
 # The caller's own proxy for an address, if it has one.
@@ -155,7 +157,8 @@ class HostFilter:
         if len(self._refused) < _MAX_REFUSALS:
             self._refused[ask] = reason
         message = f"The sandbox refused a connection: {reason}."
-        if message not in self._noted and len(self._noted) < _MAX_REFUSALS:
-            self._noted.add(message)
-            self._note(message)
-        return Denied(message)
+        if message not in self._noted:  # programs try a host again and again
+            if len(self._noted) < _MAX_REMEMBERED:
+                self._noted.add(message)
+            self._note(DENIED + message)
+        return Denied(message, is_noted=True)

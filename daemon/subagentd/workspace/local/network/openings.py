@@ -37,7 +37,7 @@ class NetworkOptions(NamedTuple):
     on_ports: Callable[[tuple[Port, ...]], None] | None = None
     """Is told all forwarded ports whenever they change. Without it, none is forwarded."""
     note: Callable[[str], None] = lambda _: None
-    """Is told of the first few hosts that are refused."""
+    """Is told of each host that is refused."""
     look_up: LookUp = addresses.look_up
     keeps_port_numbers: bool = False
     """Only for a person's own command. An agent's port would otherwise get what is meant for a

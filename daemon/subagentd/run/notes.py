@@ -1,0 +1,80 @@
+"""Keeping a record's notes few, short, free of secrets and harmless in a terminal. Pure.
+
+Each kind has room of its own, so that a flood of denials cannot crowd out what a save dropped.
+"""
+
+from collections.abc import Iterable
+
+from subagent_protocol.notes import (
+    DENIED,
+    EARLIER,
+    FROM_SUBAGENT,
+    NOTICE,
+    UNANSWERED,
+    tallied,
+    tally,
+)
+from subagentd.policy.secrets import CONTEXT_CHARS, Mask
+
+Notes = tuple[str, ...]
+
+ROOM = {DENIED: 10, UNANSWERED: 5, NOTICE: 10, FROM_SUBAGENT: 10, "": 30}
+ROOM_FOR_THE_END = 10
+"""More for notes of no kind, since those of the save and the merge come last."""
+QUOTING_CHARS = 500
+MAX_CHARS = 2000
+
+
+def cleaned(text: str, mask: Mask) -> str:
+    """A note of a kind quotes a model, so it is one line and cannot pass for several."""
+    kind = _kind(text)
+    most = QUOTING_CHARS if kind else MAX_CHARS
+    shown = mask.hide(text[: most + CONTEXT_CHARS], end=most)
+    kept = "" if kind else "\n\t"
+    shown = "".join(c if c.isprintable() or c in kept else ascii(c)[1:-1] for c in shown)
+    return shown if max(len(text), len(shown)) <= most else f"{shown[: most - 1]}…"
+
+
+def with_note(notes: Notes, note: str, *, is_late: bool = False) -> Notes:
+    """It is counted instead if its kind has no room, or if it is a denial that is there already."""
+    start, kind = _start(note), _kind(note)
+    if note in notes and not tallied(note) and start != DENIED:
+        return notes
+    own = [each for each in notes if _start(each) == start]
+    room = ROOM[kind] + ROOM_FOR_THE_END * (is_late and not kind)
+    if not (tallied(note) or note in own or sum(not tallied(each) for each in own) >= room):
+        return (*(each for each in notes if each != EARLIER + note), note)
+    count = (tallied(note) or 1) + sum(map(tallied, own))
+    return (*(each for each in notes if not (each in own and tallied(each))), tally(start, count))
+
+
+def with_all(notes: Notes, more: Iterable[str], *, is_late: bool = False) -> Notes:
+    for note in more:
+        notes = with_note(notes, note, is_late=is_late)
+    return notes
+
+
+def as_earlier(notes: Notes) -> Notes:
+    """For the next run."""
+    return with_all((), (EARLIER + note.removeprefix(EARLIER) for note in notes), is_late=True)
+
+
+def for_parent(notes: Notes, child: str, parents: Notes) -> list[str]:
+    """Less what the parent has from the child's earlier runs, or says of itself too."""
+    passed = []
+    for note in notes:
+        kind = _kind(note)
+        start = kind or FROM_SUBAGENT
+        if note.startswith(EARLIER) or (not kind and note in parents):
+            continue
+        count = tallied(note)
+        passed.append(tally(start, count) if count else f"{start}({child}) {note[len(kind) :]}")
+    return passed
+
+
+def _kind(note: str) -> str:
+    return next(kind for kind in ROOM if note.removeprefix(EARLIER).startswith(kind))
+
+
+def _start(note: str) -> str:
+    return EARLIER * note.startswith(EARLIER) + _kind(note)
