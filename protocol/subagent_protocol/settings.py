@@ -63,8 +63,8 @@ class Settings(Value, frozen=True):
     max_memory_mb: _Megabytes | None = None
     max_processes: Annotated[int, Meta(ge=0, le=4_000_000)] = 8192
     max_scratch_mb: _Megabytes = 32_768
-    approval_timeout_seconds: Annotated[int, Meta(ge=1, le=30 * 86_400)] = 600
-    question_timeout_seconds: Annotated[int, Meta(ge=1, le=30 * 86_400)] = 600
+    approval_timeout_seconds: Annotated[int, Meta(ge=1, le=30 * 86_400)] = 86_400
+    question_timeout_seconds: Annotated[int, Meta(ge=1, le=30 * 86_400)] = 86_400
     max_depth: Annotated[int, Meta(ge=1, le=10)] = 2
     max_tree_size: Annotated[int, Meta(ge=2, le=10_000)] = 25
     pass_env: list[_Variable] = []

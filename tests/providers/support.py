@@ -41,7 +41,7 @@ class Chat:
     def retrying(self, retry):
         self.retries.append(retry)
 
-    def wasted(self, usage):
+    def wasted(self, usage, *, is_estimate):
         self.waste.append(usage)
 
     async def turn(self):

@@ -39,7 +39,7 @@ class Person:
     async def approve(self, permission, command, why):
         self.asked.append((permission, command, why))
         if not self.agrees:
-            raise Denied("The user said no.")
+            raise Denied("The user said no.", is_noted=True)
 
     async def approve_host(self, host, command, why):
         if host not in self.granted.hosts:

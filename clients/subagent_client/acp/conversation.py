@@ -21,6 +21,7 @@ from subagent_protocol.messages import (
     ToolResult,
     UserMessage,
 )
+from subagent_protocol.notes import EARLIER, tallied
 from subagent_protocol.records import AgentRecord
 
 
@@ -97,6 +98,12 @@ class Conversation:
     async def _update(self, record: AgentRecord) -> None:
         self._folder = tool_calls.folder_of(record)
         for text in record.notes:
+            # A count is shown once it is final, and a note that a resume has kept is not repeated.
+            is_old = text.startswith(EARLIER) and any(
+                text == EARLIER + each for _, each in self._notes
+            )
+            if is_old or (tallied(text) and not record.status.ended):
+                continue
             if (record.run, text) not in self._notes:
                 self._notes.add((record.run, text))
                 await self.note(text)

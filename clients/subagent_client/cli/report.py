@@ -49,7 +49,7 @@ def print_landing(record: AgentRecord) -> None:
 def print_notes(record: AgentRecord, notes_shown: tuple[str, ...]) -> None:
     for text in record.notes:
         if text not in notes_shown:
-            output.note(f"Note: {text}")
+            output.note(f"Note: {text}".replace("\n", "\n  "))
 
 
 def print_notices(record: AgentRecord, notes_shown: tuple[str, ...] = ()) -> None:

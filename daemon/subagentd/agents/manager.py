@@ -23,6 +23,7 @@ from subagentd.planning.fork import files_seen_before, fork_point
 from subagentd.planning.inheritance import Parent
 from subagentd.planning.planner import Planner
 from subagentd.run.agent import Agent, already_ended, stop_all
+from subagentd.run.notes import as_earlier
 from subagentd.run.outcome import Outcome
 from subagentd.run.services import RunServices
 from subagentd.run.state import RunState
@@ -312,6 +313,11 @@ class AgentManager:
         after = [*dict.fromkeys([*ids, base.id] if base else ids)]
         return replace(request, after=after, base_from=base.id if base else None)
 
+    async def _is_unreviewed(self, record: AgentRecord) -> bool:
+        """Without a result, nothing tells whether anyone has looked."""
+        is_open = record.landing and record.landing.is_open
+        return bool(is_open) or record.result is None or await self._store.is_unread(record.id)
+
     async def _resume(
         self, request: params.Resume, parent: Parent | None, *, keeps_spend: bool = False
     ) -> Agent:
@@ -325,6 +331,8 @@ class AgentManager:
             plan = await outwait_shortage(
                 partial(self._planner.next_run, last.record, spec, last.progress, request, parent)
             )
+            if last.record.notes and await self._is_unreviewed(last.record):
+                plan.record.notes = as_earlier(last.record.notes) + plan.record.notes
             group = await self._groups.of(last.record)
             if keeps_spend:
                 plan.progress.spent = last.progress.spent

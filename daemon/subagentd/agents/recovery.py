@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from weakref import ref
 
@@ -63,9 +63,10 @@ class Recovery:
         await self._worktrees.sweep({state.record.id for state in unfinished}, self._is_stored)
         # Those that were under way go first, even if the limit has been lowered since.
         unfinished.sort(key=lambda state: (not state.record.started_at, state.progress.order))
-        parked = _held_by_providers(unfinished)
+        parked = _with_waiters(unfinished, lambda state: bool(state.progress.retrying_since))
+        asking = _with_waiters(unfinished, self._waits_for_an_answer)
         for state in unfinished:
-            outcome = self._why_not(state, is_parked=state.record.id in parked)
+            outcome = self._why_not(state, is_parked=state.record.id in parked, is_asking=state.record.id in asking)
             self._registry.live[state.record.id].recover(outcome)
         if unfinished:
             self.keep_time()
@@ -100,11 +101,19 @@ class Recovery:
             return None
         return f"The daemon was away for {away:.0f} minutes; recoverWithinMinutes is {minutes:g}."
 
-    def _why_not(self, state: RunState, *, is_parked: bool) -> Outcome | None:
+    def _waits_for_an_answer(self, state: RunState) -> bool:
+        """Such a run is never stale, as it does nothing behind a person's back."""
+        approval = None if state.progress.approval_answer else state.progress.approval
+        # A runner's request ends with its process.
+        asked = approval if approval and approval.permission != "runner" else state.record.question
+        may_go_on = self._settings.current().recover_within_minutes > 0
+        return bool(asked and may_go_on and asked.deadline > now())
+
+    def _why_not(self, state: RunState, *, is_parked: bool, is_asking: bool) -> Outcome | None:
         if state.spec.stop_on_disconnect:
             return DAEMON_GONE
         hours = self._settings.current(state.record.project).max_wait_hours if is_parked else 0
-        if cause := self.why_stale(hours):
+        if not is_asking and (cause := self.why_stale(hours)):
             return Outcome(Status.INTERRUPTED, Reason.STALE, cause)
         if state.earlier_crashes >= MAX_CRASHES:
             cause = f"The daemon died {MAX_CRASHES} times in a row while this agent was running."
@@ -112,13 +121,13 @@ class Recovery:
         return None
 
 
-def _held_by_providers(states: list[RunState]) -> set[str]:
-    """The runs that wait for a provider, and those that wait for such a run."""
+def _with_waiters(states: list[RunState], is_held: Callable[[RunState], bool]) -> set[str]:
+    """The runs that are held, and those that wait for such a run."""
     waiters: defaultdict[str, list[str]] = defaultdict(list)
     for state in states:
         for other in (*state.record.after, *state.progress.children):
             waiters[other].append(state.record.id)
-    held = [state.record.id for state in states if state.progress.retrying_since]
+    held = [state.record.id for state in states if is_held(state)]
     for agent_id in held:  # it grows meanwhile
         held += waiters.pop(agent_id, ())
     return set(held)

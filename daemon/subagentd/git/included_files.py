@@ -16,13 +16,14 @@ from subagentd.policy.rules import is_within
 from subagentd.policy.tree_notes import TreeNotes
 
 
-def copy_included(git: Git, plan: TreePlan, layout: TreeLayout) -> list[str]:
+def copy_included(git: Git, plan: TreePlan, layout: TreeLayout) -> tuple[list[str], list[str]]:
+    """Returns the paths that the tree now has, and those that it could not get."""
     patterns = Path(plan.origin, ".worktreeinclude")
     if not patterns.is_file():
-        return []
+        return [], []
     with scratch_index(git, plan.origin, layout.index) as origin:
         paths = origin.items("ls-files", "-z", "-o", "--ignored", f"--exclude-from={patterns}")
-    copied, layers = [], TreeNotes(layout.tree).layers()
+    copied, blocked, layers = [], [], TreeNotes(layout.tree).layers()
     for path in paths:
         source, target = Path(plan.origin, path), layout.tree / path
         if layer := next((each for each in layers if is_within(path, each.path)), None):
@@ -32,7 +33,10 @@ def copy_included(git: Git, plan: TreePlan, layout: TreeLayout) -> list[str]:
             copied.append(path)
             continue
         # The base may have a link where the user's checkout has a folder.
-        if os.path.lexists(target) or os.path.realpath(target) != str(target):
+        if os.path.realpath(target.parent) != str(target.parent):
+            blocked.append(path)
+            continue
+        if os.path.lexists(target):
             continue
         target.parent.mkdir(parents=True, exist_ok=True)
         if path.endswith("/"):
@@ -40,7 +44,7 @@ def copy_included(git: Git, plan: TreePlan, layout: TreeLayout) -> list[str]:
         else:
             shutil.copy2(source, target, follow_symlinks=False)
         copied.append(path)
-    return copied
+    return copied, blocked
 
 
 def record(

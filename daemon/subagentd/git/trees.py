@@ -58,6 +58,7 @@ class Tree:
         self.store = store
         self._reuse_pool = reuse_pool
         self._included: list[str] = []
+        self.not_included: list[str] = []
         self.plan = plan
         self.layout = store.layout(plan.agent_id)
         self.visits = Visits(self.layout)
@@ -145,7 +146,7 @@ class Tree:
         # The folder may be one that git does not track.
         os.makedirs(plan.cwd, exist_ok=True)
         given_files.give(self.git, self.state, layout)
-        self._included = included_files.copy_included(self.git, plan, layout)
+        self._included, self.not_included = included_files.copy_included(self.git, plan, layout)
 
     def relocate(self) -> None:
         """For a person, who has no overlays. The copies must not pass for changes of theirs."""

@@ -21,6 +21,7 @@ from subagentd.planning.options import (
 from subagentd.planning.passed_variables import with_passed_variables
 from subagentd.planning.run_defaults import with_check
 from subagentd.planning.task import task_message
+from subagentd.planning.timeouts import with_timeouts
 from subagentd.providers.base import Model
 from subagentd.run.context import ModelSource
 from subagentd.run.progress import Progress
@@ -70,15 +71,14 @@ class EachRun:
             if request.fallback_models is None
             else request.fallback_models,
             provider_limit=model.max_concurrent if model else None,
-            question_seconds=settings.question_timeout_seconds,
             check_attempts=request.check_attempts or spec.check_attempts,
             output_schema=spec.output_schema
             if request.output_schema is None
             else request.output_schema,
         )
-        spec, notes = with_passed_variables(
-            spec, settings, finder.credentials, model, parent.spec if parent else None
-        )
+        above = parent.spec if parent else None
+        spec = with_timeouts(spec, request, above, self._settings, record.project)
+        spec, notes = with_passed_variables(spec, settings, finder.credentials, model, above)
         record.notes += tuple(notes)
         models: ModelSource
         if model:

@@ -170,7 +170,6 @@ class Planner:
             provider_limit=None,
             env=env,
             access=inheritance.within(access, parent.spec.access) if parent else access,
-            approval_seconds=settings.approval_timeout_seconds,
             tree=None,
             worktree_setup=settings.worktree_setup,
             ancestor_tree=shared_tree,
@@ -241,7 +240,6 @@ class Planner:
             max_turns=spec.max_turns if request.max_turns is None else request.max_turns,
             env=env,
             access=inheritance.within(access, parent.spec.access) if parent else access,
-            approval_seconds=settings.approval_timeout_seconds,
             worktree_setup=settings.worktree_setup,
         )
         in_force = await self._projects.rules_at(project, record.cwd)
@@ -300,9 +298,10 @@ class Planner:
             base, as_of = past.commit, "it was at this point"
         else:
             past = None
-        tree, _ = await self._plan_tree(
+        tree, notes = await self._plan_tree(
             plan.record, source.cwd, base, False, plan.spec.env, old.agent_id
         )
+        plan.record.notes += tuple(notes)
         moved = f"You now work in a copy of your earlier folder as {as_of}."
         plan.messages.insert(0, UserMessage(moved, "context", now()))
         plan = plan._replace(spec=replace(plan.spec, tree=tree))

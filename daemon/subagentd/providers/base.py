@@ -79,7 +79,7 @@ class StreamSink(Protocol):
     def retrying(self, retry: Retrying) -> None:
         """The answer so far is void, and the request will be made again. May raise."""
 
-    def wasted(self, usage: Usage) -> None:
+    def wasted(self, usage: Usage, *, is_estimate: bool) -> None:
         """An attempt that gave no message was billed all the same. Priced, like a message's."""
 
 

@@ -38,7 +38,7 @@ def cleaned(text: str, mask: Mask) -> str:
 def with_note(notes: Notes, note: str, *, is_late: bool = False) -> Notes:
     """It is counted instead if its kind has no room, or if it is a denial that is there already."""
     start, kind = _start(note), _kind(note)
-    if note in notes and not tallied(note) and start != DENIED:
+    if note in notes and not tallied(note) and kind != DENIED:
         return notes
     own = [each for each in notes if _start(each) == start]
     room = ROOM[kind] + ROOM_FOR_THE_END * (is_late and not kind)

@@ -38,7 +38,7 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     provider_limit: int | None
     env: dict[str, str]
     access: Access
-    approval_seconds: int
+    approval_seconds: int = 600
     tree: TreePlan | None
     worktree_setup: str | None
     ancestor_tree: TreePlan | None = field(default=None, name="hostTree")

@@ -116,7 +116,7 @@ class RunState:
         self._store.save_spec(self.record.id, self.spec)
         self.record.reason = reason
         planned = (notes.cleaned(text, self._mask()) for text in self.record.notes)
-        self.record.notes = notes.with_all((), planned)
+        self.record.notes = notes.with_all((), planned, is_late=True)
         self.emit(events.CREATED if self.record.run == 1 else events.RESUMED, self.record)
 
     def block(self) -> None:

@@ -24,6 +24,7 @@ ARGUMENT_CHARS = 1000
 CUT_SHORT = "This call was cut short. Its outcome is unknown: check before you repeat it."
 CHILDREN_GO_ON = " Subagents that you started go on, and will report to you."
 NEVER_RUN = "Not run, because the run ended first."
+CUT_OFF = "An answer was cut off, so its share of the tokens and the cost is an estimate."
 
 
 def result_of(call: ToolCall, content: str, *, is_error: bool) -> ToolResult:
@@ -108,7 +109,9 @@ class Transcript:
         self._meter.check()
         self._state.emit(events.RETRYING, retry)
 
-    def wasted(self, usage: Usage) -> None:
+    def wasted(self, usage: Usage, *, is_estimate: bool) -> None:
+        if is_estimate:
+            self._state.note(CUT_OFF, announce=False)
         self._meter.add(usage)
 
     def discard_stream(self) -> None:

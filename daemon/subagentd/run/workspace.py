@@ -106,7 +106,7 @@ class RunWorkspace:
             return await self._open(spec.env, spec.access, self._checkpoints)
         setup = self._run_setup if spec.worktree_setup else None
         worktree = await outwait_shortage(
-            partial(self._worktrees.open, spec.tree, state.record.worktree, setup)
+            partial(self._worktrees.open, spec.tree, state.record.worktree, setup, state.note)
         )
         state.set_worktree(worktree, announce=True)
         if state.record.forked_from:

@@ -278,5 +278,5 @@ class _SilentSink:
     def retrying(self, retry: Retrying) -> None:
         self._transcript.retrying(retry)
 
-    def wasted(self, usage: Usage) -> None:
-        self._transcript.wasted(usage)
+    def wasted(self, usage: Usage, *, is_estimate: bool) -> None:
+        self._transcript.wasted(usage, is_estimate=is_estimate)

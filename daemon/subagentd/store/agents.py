@@ -153,6 +153,11 @@ class AgentStore:
             self._recently_read[table, agent] = None  # so that reading it again writes nothing
             self._database.write(f"DELETE FROM {table} WHERE agent = ?", (agent,))
 
+    async def is_unread(self, agent: str) -> bool:
+        await self.stored()
+        sql = "SELECT 1 FROM unread WHERE agent = ?"
+        return bool(await self._database.read(lambda db: db.execute(sql, (agent,)).fetchone()))
+
     def save_key(self, key: str, digest: str, agent: str) -> None:
         self._database.write(
             "INSERT OR REPLACE INTO spawn_keys VALUES (?,?,?)", (key, digest, agent)

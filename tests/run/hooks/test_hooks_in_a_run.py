@@ -92,7 +92,9 @@ async def test_a_guard_without_a_verdict_blocks_and_any_other_failure_is_noted(h
     calls = bash("touch ran"), call("read", path="README.md"), call("ls"), call("find", pattern="*")
     record, said = await outputs(rpc, write("made"), *calls)
     causes = "broken", "did not finish in 0.05 s", "signal 9", "could not start", "more than 4 MiB"
-    assert all(cause in note for cause, note in zip(causes, record["notes"], strict=True))
+    faults = [note for note in record["notes"] if not note.startswith("Denied: ")]
+    assert all(cause in note for cause, note in zip(causes, faults, strict=True))
+    assert len(record["notes"]) - len(faults) == len(calls)
     assert all(text.startswith("Not run.") for text in said[1:])
     assert (repo / "made").exists() and not (repo / "ran").exists()
 

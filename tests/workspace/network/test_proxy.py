@@ -132,7 +132,7 @@ async def test_a_refusal_is_on_the_record_and_a_person_can_approve_the_host(stub
     assert asked["host"] == "a.test"
     await rpc.call("approvals.respond", approvalId=asked["approvalId"], decision="once")
     notes = (await rpc.wait(agent))["notes"]
-    assert "The sandbox refused a connection: a.test is not an allowed host." in notes
+    assert "Denied: The sandbox refused a connection: a.test is not an allowed host." in notes
     assert (await rpc.tool_results(agent))[1]["content"] == "page"
 
 

@@ -54,6 +54,10 @@ class Answer(ABC):
     def _content(self) -> tuple[list[Block], StopReason]:
         """Raises AttemptFailed if the stream ended before the answer did."""
 
+    @property
+    def has_usage(self) -> bool:
+        return self._usage() is not None
+
     def usage_so_far(self, sent_bytes: int) -> Usage | None:
         """What it cost if it ends here. Most servers give their figures only at the very end."""
         if (usage := self._usage()) or not self.has_begun:

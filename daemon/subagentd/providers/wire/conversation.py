@@ -98,7 +98,7 @@ class Conversation:
         except BaseException:
             turn.was_taken |= answer.has_begun
             if usage := answer.usage_so_far(self.size):
-                sink.wasted(usage)
+                sink.wasted(usage, is_estimate=not answer.has_usage)
             raise
         self._request.accepted()
         return message

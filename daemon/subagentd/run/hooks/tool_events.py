@@ -115,15 +115,19 @@ class ToolHooks:
         verdict = await self._run(ready, call, said, tool_input=tool_input)
         name, shown = self._runner.name(ready.hook), self._runner.shown
         if verdict.is_missing:
-            raise self._blocked(call, f"{name} must pass it first, but {shown(verdict.failure)}")
+            self._note_denial(call, f"{name} gave no verdict.")  # the runner has noted why
+            raise ToolError(f"Not run. {name} must pass it first, but {shown(verdict.failure)}")
         if reason := verdict.block or verdict.stop:
             raise self._blocked(call, f"{name} blocked it: {shown(reason)}")
         return verdict
 
     def _blocked(self, call: ToolCall, why: str) -> ToolError:
+        self._note_denial(call, why)
+        return ToolError(f"Not run. {why}")
+
+    def _note_denial(self, call: ToolCall, why: str) -> None:
         what = self._runner.shown(self._shown_call(call.name, call.arguments), NOTED_CALL_CHARS)
         self._approver.note(f"{DENIED}{what}. {why}", "")
-        return ToolError(f"Not run. {why}")
 
     def _shown_call(self, tool: str, arguments: dict[str, Any]) -> str:
         what = arguments.get("command") if tool == "bash" else _json(arguments)
