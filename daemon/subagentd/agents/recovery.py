@@ -66,7 +66,9 @@ class Recovery:
         parked = _with_waiters(unfinished, lambda state: bool(state.progress.retrying_since))
         asking = _with_waiters(unfinished, self._waits_for_an_answer)
         for state in unfinished:
-            outcome = self._why_not(state, is_parked=state.record.id in parked, is_asking=state.record.id in asking)
+            outcome = self._why_not(
+                state, is_parked=state.record.id in parked, is_asking=state.record.id in asking
+            )
             self._registry.live[state.record.id].recover(outcome)
         if unfinished:
             self.keep_time()

@@ -18,7 +18,7 @@ from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.records import Worktree
 from subagent_protocol.worktrees import Diff
 from subagentd.git import branches, child_branches, leftovers, removal, review
-from subagentd.git.command import listed, Git, GitError
+from subagentd.git.command import Git, GitError, listed
 from subagentd.git.planning import make_plan, throwaway_plan
 from subagentd.git.reuse_pool import ReusePool, SpareKey
 from subagentd.git.tree_plan import TreePlan
@@ -110,7 +110,9 @@ class WorktreeManager:
         except (GitError, OSError):
             log.warning("Could not delete %s", branches.pin_ref(plan.agent_id), exc_info=True)
 
-    async def open(self, plan: TreePlan, previous: Worktree, setup: Setup | None, note: Note = log.info) -> Worktree:
+    async def open(
+        self, plan: TreePlan, previous: Worktree, setup: Setup | None, note: Note = log.info
+    ) -> Worktree:
         """Make the tree ready, or raise WorkspaceError.
 
         `save` must follow, also after an error or a cancellation, unless the daemon is stopping.

@@ -240,7 +240,7 @@ class ModelCaller:
         await self._transcript.ready_for_request()
         reply = await self._complete(request, _SilentSink(self._transcript))
         self._count_if_uncounted(reply, request.size)
-        self._transcript.wasted(reply.usage)
+        self._transcript.wasted(reply.usage, is_estimate=False)
         if reply.stop_reason == "stop" and (notes := reply.text.strip()):
             return notes
         self._state.note(NO_NOTES)
