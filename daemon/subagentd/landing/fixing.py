@@ -36,12 +36,12 @@ async def prepare(
         parts.append(f"{fault.message} Mend the cause, not the check.")
     if output := fault.details["output"]:
         parts.append(f"The output ends:\n{output}")
-    caller = candidate.entry.caller
+    caller, order = candidate.entry.caller, candidate.entry.order
     return Resume(
         id=candidate.state.record.id,
         prompt="\n\n".join(parts),
         approve_all=candidate.options.approve_all,
-        unattended=bool(candidate.state.spec.unattended),
-        stop_on_disconnect=candidate.entry.order.stop_on_disconnect,
+        unattended=order.unattended or bool(candidate.state.spec.unattended),
+        stop_on_disconnect=order.stop_on_disconnect,
         env=None if caller is None else dict(caller),
     )

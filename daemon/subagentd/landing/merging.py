@@ -71,10 +71,14 @@ class Merging:
             ]
         )
 
-    async def queue(self, record: AgentRecord, request: MergeOptions) -> None:
-        """Without waiting for its verdict."""
+    async def queue(self, record: AgentRecord, like: params.RunOptions) -> None:
+        """As a run with these options would have, and without waiting for its verdict."""
         if not self.holds(record.id):
-            self._queue.start([await self._add(record, _stored_options(request), request.env, {})])
+            options = MergeOptions(fix=bool(like.fix), approve_all=like.approve_all)
+            entry = await self._add(record, options, like.env, {})
+            entry.order.unattended = like.unattended
+            entry.order.stop_on_disconnect = like.stop_on_disconnect
+            self._queue.start([entry])
 
     def holds(self, agent_id: str) -> bool:
         return agent_id in self._queue.entries

@@ -31,8 +31,9 @@ class Order(Wire):
     message: str | None = None
     """From the first report, since that of a fix is only about the fix."""
     fixes: int = 0
+    unattended: bool = False
     stop_on_disconnect: bool = False
-    """As for the run that asked for the merge."""
+    """These two are as for the run or the workflow that asked for the merge."""
 
 
 class Entry:

@@ -8,7 +8,6 @@ from subagent_protocol import params
 from subagent_protocol.delegation import shorten
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.groups import GroupRef
-from subagent_protocol.merges import MergeOptions
 from subagent_protocol.records import AgentRecord
 from subagentd.admission.groups import Group
 from subagentd.agents.manager import AgentManager
@@ -52,8 +51,7 @@ class StepAgents(NamedTuple):
             )
             await self.agents.resume(resume, asyncio.Lock())
         else:
-            options = MergeOptions(fix=bool(like.fix), approve_all=like.approve_all, env=like.env)
-            await self.merging.queue(record, options)
+            await self.merging.queue(record, like)
 
     async def settled(self, agent_id: str) -> AgentRecord | None:
         """Its record, once it has ended and left the merge queue. None if it has been removed."""
