@@ -66,19 +66,23 @@ def test_the_environment_of_the_tests_reaches_no_desktop(env, platform):
         command_for("on", TEXT, env, [], platform)
 
 
-async def test_only_what_no_client_watches_is_told_and_only_the_user_says_how(daemon, rpc, root):
+async def test_only_the_user_can_name_a_command_and_it_holds_no_secret(rpc, repo):
+    here = {"cwd": str(repo)}
+    await rpc.call("settings.set", key="notify", value=False)
+    assert "cannot" in (await rpc.refused("settings.set", key="notify", value="x", **here)).message
+    write_files(repo, {".pi/subagents.json": json.dumps({"notify": "false"})})
+    assert (await rpc.call("trust.get", **here))["untrusted"] == []
+    assert (await rpc.call("settings.get", **here))["notify"] == "off"
+    with_key = "curl https://me:hunter2hunter2@example.invalid"
+    refusal = await rpc.refused("settings.set", key="notify", value=with_key)
+    assert "hunter2" not in refusal.message
+
+
+@pytest.mark.slow
+async def test_what_no_client_watches_is_told_together_and_doctor_has_a_failure(rpc, root):
     os.mkfifo(pipe := root / "told")
     command = f'printf "%s\\n%s" "$SUBAGENT_TITLE" "$SUBAGENT_BODY" > {pipe}; exit 3'
     await rpc.call("settings.set", key="notify", value=command)
-    here = {"cwd": str(daemon.repo)}
-    assert "cannot" in (await rpc.refused("settings.set", key="notify", value="x", **here)).message
-    write_files(daemon.repo, {".pi/subagents.json": json.dumps({"notify": "false"})})
-    assert (await rpc.call("settings.get", **here))["notify"] == command
-    with_key = "curl https://me:hunter2hunter2@example.invalid"
-    assert (
-        "hunter2" not in (await rpc.refused("settings.set", key="notify", value=with_key)).message
-    )
-
     # As `subagent run` does for the descendants of its own agent.
     await rpc.call("events.subscribe", events=["completed", "failed"])
     await rpc.call("queue.pause")
@@ -96,5 +100,3 @@ async def test_only_what_no_client_watches_is_told_and_only_the_user_says_how(da
     assert lines[:2] == ["$(touch x) (repo): waiting for an answer", "left (repo): done"]
     while "ended with status 3" not in str(await rpc.call("daemon.doctor")):
         pass
-    await rpc.call("settings.set", key="notify", value=False)
-    assert (await rpc.call("settings.get"))["notify"] == "off"
