@@ -26,7 +26,10 @@ class RetryNotice:
 
     def update(self, data: object) -> None:
         if isinstance(data, AgentRecord) and data.retry:
-            line = f"Waiting for the provider, {next_try(data.retry)}"
-            if line != self._last:
-                self._last = line
-                self._show(line)
+            self.tell(data.retry)
+
+    def tell(self, retry: Retry) -> None:
+        line = f"Waiting for the provider, {next_try(retry)}"
+        if line != self._last:
+            self._last = line
+            self._show(line)

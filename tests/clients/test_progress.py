@@ -49,10 +49,10 @@ def test_a_wait_for_the_provider_is_told_once_for_each_next_try():
         retry = Retry(at, 0, "HTTP 429\x1b")
         return events.UPDATED, record("a", "waiting", "rateLimit", retry=retry)
 
-    joined = events.RETRYING, events.Retrying(0, 500, "HTTP 429")
+    joined = events.RETRYING, events.Retrying(0, 2000, "HTTP 429\x1b")
     told = delta(0, "lost"), joined, parked(5000), parked(5000)
     _, shown = show_event(*told, parked(9000), result="")
-    times = (time.strftime("%T", time.localtime(at)) for at in (5, 9))
+    times = (time.strftime("%T", time.localtime(at)) for at in (2, 5, 9))
     assert shown.splitlines() == [
         f"Waiting for the provider, next try {at}: HTTP 429\\x1b" for at in times
     ]

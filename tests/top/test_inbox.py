@@ -25,6 +25,7 @@ async def test_it_opens_on_the_inbox_and_its_keys_empty_it(top, rpc, repo):
         app.type("home", "c")
         await app.shows("1 of 2")
         app.type("m", "y")
+        await app.shows("coder: ", "main")
         await app.shows("1 of 1")
         assert (repo / "made").read_text() == "x"
         app.type("enter")

@@ -6,7 +6,7 @@ from subagent_client.display.screen import Screen
 from subagent_client.printable import one_line
 from subagent_client.retry_notice import RetryNotice
 from subagent_protocol import events
-from subagent_protocol.records import Check
+from subagent_protocol.records import Check, Retry
 
 
 class Progress:
@@ -52,8 +52,8 @@ class Progress:
                 self._line(describe.event(event), "yellow")
             case events.Compacted():
                 self._line(f"Compacted {describe.event(event)}", "yellow")
-            case events.Retrying(attempt=0):
-                pass  # it joins a wait and has made no request; its record tells of that
+            case events.Retrying(attempt=0):  # it joins others' wait, and has made no request
+                self._retry_notice.tell(Retry(event.time + data.delay_ms, event.time, data.error))
             case events.Retrying() | events.ModelChanged():
                 self._void_text(f"The model request failed: {describe.event(event)}")
         self._screen.draft = self._activity.text[len(self._printed) :] or self._held
