@@ -128,7 +128,7 @@ class LocalSocket:
             is_moving = running and time.monotonic() - began < MOVE_SECONDS and self._is_replaced()
             if not is_moving and (link := await self._connect()):
                 return link._replace(started=started)
-            if not running or running.exists():
+            if not running:
                 last_healthy = time.monotonic()
             elif time.monotonic() - last_healthy > SOCKETLESS_SECONDS:
                 raise DaemonUnavailable(

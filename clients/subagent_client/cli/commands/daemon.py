@@ -105,7 +105,8 @@ async def _shut_down(*, drain: bool) -> int:
                 else:
                     await client.shutdown(drain=drain)
         except NotRunning:
-            if not attempt:
+            # It is also what a lost connection becomes, once the daemon is marked as stopped.
+            if not (attempt or asked or running_socket(places)):
                 raise
         if await _is_released(places):
             return left
