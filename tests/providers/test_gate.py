@@ -23,7 +23,7 @@ def pass_time(monkeypatch):
 
 def closed(seconds):
     gate = Gate(shortest_pause=1)
-    gate.failed(gate.enter(), "limited", seconds, is_sure=True)
+    gate.failed(gate.enter(), "limited", seconds, is_limit=True)
     return gate
 
 
@@ -50,18 +50,19 @@ async def test_one_probes_then_the_number_doubles_until_the_next_refusal():
             for turn in turns(places):
                 gate.taken(turn)
         *_, late, refused = turns(places)
-        gate.failed(refused, "again", 60, is_sure=True)
+        gate.failed(refused, "again", 60, is_limit=True)
         gate.answered(late)
         assert (len(turns(places)), gate.cause) == (15, "again")
 
 
-async def test_a_line_that_meets_the_limit_again_is_paced():
+@pytest.mark.parametrize("is_limit", [True, False])
+async def test_only_a_line_that_meets_the_limit_again_is_paced(is_limit):
     gate = closed(0.05)
     with line_of(9, gate) as places:
         gate.taken(await places[0])
-        gate.failed(await places[1], "again", 0.001, is_sure=True)
+        gate.failed(await places[1], "again", 0.001, is_limit=is_limit)
+        assert (gate.expected_wait(places[-1]) > 0.2) == is_limit
         gate.taken(await places[3])
-        assert not places[4].done()
         await places[4]
 
 
@@ -70,22 +71,22 @@ async def test_scattered_failures_leave_it_open_and_three_in_a_row_close_it():
     for _ in range(2):
         gate.answered(gate.enter())
         for _ in range(2):
-            gate.failed(gate.enter(), "dropped", None, is_sure=False)
-    gate.failed(gate.enter(), "dropped", None, is_sure=False)
+            gate.failed(gate.enter(), "dropped", None, is_limit=False)
+    gate.failed(gate.enter(), "dropped", None, is_limit=False)
     assert gate.enter() is None
 
 
 async def test_pauses_grow_with_an_outage_and_not_while_long_answers_still_end(monkeypatch):
     gate, clock = Gate(shortest_pause=1), time.monotonic
     long_answer = gate.enter()
-    gate.failed(gate.enter(), "busy", None, is_sure=True)
+    gate.failed(gate.enter(), "busy", None, is_limit=True)
     with monkeypatch.context() as patch:
         patch.setattr(time, "monotonic", lambda: clock() + 100)
-        gate.failed(gate.enter(), "busy", None, is_sure=False)
+        gate.failed(gate.enter(), "busy", None, is_limit=False)
         assert 20 < gate.pause_left < 30
         patch.setattr(time, "monotonic", lambda: clock() + 200)
         gate.answered(long_answer)
-        gate.failed(gate.enter(), "busy", None, is_sure=False)
+        gate.failed(gate.enter(), "busy", None, is_limit=False)
         assert 0 < gate.pause_left <= 1
 
 

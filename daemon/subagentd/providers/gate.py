@@ -21,7 +21,7 @@ _PAUSE_SHARE = 0.25
 """Of the outage so far, which bounds how late its end is noticed."""
 _LONGEST_PAUSE = 60.0
 # The pace starts a little below the one that was last kept up, and soon passes it.
-_FIRST_GAP, _NEXT_GAP, _LONGEST_GAP = 1.3, 0.9, 10.0
+_FIRST_GAP, _LONGEST_GAP, _MAX_PACED = 1.3, 5.0, 8
 
 
 class Turn:
@@ -49,9 +49,9 @@ class Gate:
         self._out: dict[Turn, asyncio.TimerHandle] = {}
         self._opens = Moment.after(0)
         self._was_asked = self._is_restored = False
-        self._gap = self._next_start = self._closed_at = 0.0
-        self._is_crowded = False
-        """Whether some request has been in line all the time since it closed."""
+        self._gap = self._usual_gap = self._speed_up = self._next_start = self._closed_at = 0.0
+        self._is_at_limit = False
+        """A rate limit closed it, and some request has been in line all the time since."""
         self._taken = self._failures = 0
         self._outage_began: float | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -71,7 +71,7 @@ class Gate:
 
     def expected_wait(self, place: "asyncio.Future[Turn]") -> float:
         ahead = next((n for n, other in enumerate(self._line) if other is place), 0)
-        return self.pause_left + ahead * self._gap
+        return self.pause_left + ahead * self._usual_gap
 
     def enter(self) -> Turn | None:
         """None if the request must wait in line."""
@@ -100,7 +100,6 @@ class Gate:
         is_news, turn.was_taken = not turn.was_taken, True
         if is_news and self._window and turn.round == self.round:
             self._taken += 1
-            self._gap *= _NEXT_GAP
             self._window = max(self._window + 1, self._next_window)
             if self._taken >= _TAKEN_TO_OPEN and not self._line:
                 self._window, self._gap = 0, 0.0
@@ -112,8 +111,10 @@ class Gate:
         self._failures, self._outage_began = 0, None
         self.taken(turn)
 
-    def failed(self, turn: Turn, cause: str, asked: float | None, *, is_sure: bool) -> None:
-        """Unless it `is_sure` that the provider wants a pause, it takes a few failures in a row."""
+    def failed(
+        self, turn: Turn, cause: str, asked: float | None, *, is_limit: bool, is_sure: bool = False
+    ) -> None:
+        """Unless it `is_sure` that the provider needs a pause, it takes a few failures in a row."""
         if turn.round != self.round:  # it was sent before the gate closed
             if asked and asked > self.pause_left:
                 self._opens, self._was_asked = Moment.after(asked), True
@@ -123,8 +124,9 @@ class Gate:
         self._failures += 1
         self._outage_began = self._outage_began or now
         was_probe = self._window and not self._taken
-        if is_sure or asked or was_probe or self._failures >= _FAILURES_TO_CLOSE:
+        if is_limit or is_sure or asked or was_probe or self._failures >= _FAILURES_TO_CLOSE:
             guess = min((now - self._outage_began) * _PAUSE_SHARE, _LONGEST_PAUSE)
+            self._set_pace(is_limit)
             self._close(asked or max(guess, self._shortest_pause), cause, was_asked=bool(asked))
 
     def restore(self, opens: Moment, cause: str) -> None:
@@ -141,20 +143,25 @@ class Gate:
         if self._line:
             self._advance()
 
-    def _close(self, seconds: float, cause: str, *, was_asked: bool) -> None:
-        now = time.monotonic()
-        if not self._is_crowded:
-            self._gap = 0.0
+    def _set_pace(self, is_limit: bool) -> None:
+        """The allowance was used up at both refusals, so what was taken between is its rate."""
+        if not (is_limit and self._is_at_limit):
+            self._gap = self._usual_gap = 0.0
         elif self._taken:
-            # The allowance was used up at both refusals, so this is the rate at which it grows.
-            self._gap = min(_FIRST_GAP * (now - self._closed_at) / self._taken, _LONGEST_GAP)
+            self._usual_gap = min((time.monotonic() - self._closed_at) / self._taken, _LONGEST_GAP)
+            self._gap = _FIRST_GAP * self._usual_gap
+            # Requests differ in size, so a rate that few of them showed is soon left behind.
+            self._speed_up = 1 + 1 / min(self._taken, _MAX_PACED)
+        self._is_at_limit = is_limit
+
+    def _close(self, seconds: float, cause: str, *, was_asked: bool) -> None:
         self._next_window = max(len(self._out) // 2, 2)
         for timer in self._out.values():
             timer.cancel()
         self._out.clear()
         self.round, self.cause = self.round + 1, cause
-        self._window, self._taken, self._is_crowded = 1, 0, True
-        self._closed_at, self._next_start = now, 0.0
+        self._window, self._taken = 1, 0
+        self._closed_at, self._next_start = time.monotonic(), 0.0
         self._opens, self._was_asked = Moment.after(seconds), was_asked
         self._is_restored = False
         self._advance()
@@ -167,9 +174,9 @@ class Gate:
     def _give_turn(self) -> Turn:
         turn = Turn(self)
         self._out[turn] = asyncio.get_running_loop().call_later(_TURN_SECONDS, self.release, turn)
-        self._is_crowded &= bool(self._line)
-        self._gap *= self._is_crowded
-        self._next_start = time.monotonic() + self._gap
+        self._is_at_limit &= bool(self._line)
+        gap = self._gap if self._is_at_limit else 0.0
+        self._next_start, self._gap = time.monotonic() + gap, gap and gap / self._speed_up
         return turn
 
     def _advance(self) -> None:

@@ -104,8 +104,13 @@ class Retries:
             self._limits.note_answer(self._address)
         may_wait = retries > 0 and self._is_worth_waiting(failure, turn, took)
         if may_wait or failure.retry_after:
-            is_sure = failure.status == 429 or failed >= _FAILURES_IN_PLACE
-            self._gate.failed(turn, failure.explain(model), failure.retry_after, is_sure=is_sure)
+            self._gate.failed(
+                turn,
+                failure.explain(model),
+                failure.retry_after,
+                is_limit=failure.status == 429,
+                is_sure=failed >= _FAILURES_IN_PLACE,
+            )
         if failed > retries:
             note = f" (after {failed} attempts)" if failed > 1 else ""
             if may_wait:
