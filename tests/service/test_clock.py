@@ -1,7 +1,6 @@
 """A daemon that is paused, and a wall clock that jumps."""
 
 import asyncio
-import glob
 import signal
 import subprocess
 import time
@@ -11,7 +10,14 @@ import pytest
 from subagentd.util.event_loop import EventLoop
 from subagentd.util.timed_process import communicate
 from tests.support.model import call, steps
-from tests.support.needs import require
+
+# Not libfaketime, which breaks Python's time.sleep when it leaves the monotonic clock alone.
+MOVED_CLOCK = """
+import pathlib, time
+real, days = time.time_ns, pathlib.Path(__file__).with_name("days")
+time.time_ns = lambda: real() + int(days.read_text()) * 86_400 * 10**9
+time.time = lambda: time.time_ns() / 1e9
+"""
 
 
 @pytest.mark.parametrize("is_answered", [True, False])
@@ -56,20 +62,13 @@ async def test_a_command_that_ended_while_the_daemon_was_paused_keeps_its_result
 
 @pytest.mark.slow
 async def test_schedules_and_approvals_follow_a_clock_that_jumps(idle_daemon, root, repo):
-    libraries = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-    require(bool(libraries), "needs libfaketime")
+    def set_clock(days):
+        (root / "next").write_text(str(days))
+        (root / "next").rename(root / "days")
 
-    def set_clock(offset):
-        (root / "next").write_text(offset)
-        (root / "next").rename(root / "clock")
-
-    set_clock("+0")
-    idle_daemon.from_scratch = True
-    idle_daemon.wrapper = (
-        *("env", f"LD_PRELOAD={libraries[0]}", f"FAKETIME_TIMESTAMP_FILE={root}/clock"),
-        *("FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"),
-        "FAKETIME_FORCE_MONOTONIC_FIX=0",
-    )
+    set_clock(0)
+    (root / "sitecustomize.py").write_text(MOVED_CLOCK)
+    idle_daemon.from_scratch, idle_daemon.wrapper = True, ("env", f"PYTHONPATH={root}")
     await idle_daemon.start()
     rpc = await idle_daemon.connect()
     await rpc.call("events.subscribe")
@@ -80,12 +79,12 @@ async def test_schedules_and_approvals_follow_a_clock_that_jumps(idle_daemon, ro
     for when in ({"cron": "@daily"}, {"everySeconds": 3600}, {"at": in_an_hour}):
         await rpc.call("schedules.add", spawn={"prompt": "hi", "cwd": str(repo)}, **when)
 
-    set_clock("+400d")
+    set_clock(400)
     await rpc.event("schedule_due", count=3)
     await rpc.wait(asking)
     assert "No one answered" in (await rpc.tool_results(asking))[0]["content"]
 
-    set_clock("+0")
+    set_clock(0)
     schedules = None
     while not schedules or any((s["nextAt"] or 0) > in_an_hour + 86_400_000 for s in schedules):
         await asyncio.sleep(0.1)
