@@ -32,6 +32,14 @@ def test_a_flood_of_denials_is_counted_and_leaves_room_for_other_notes():
     assert len(later) == len(kept) and sum(map(tallied, later)) == 20 * 5000 - 10
 
 
+def test_a_note_that_has_no_room_is_counted_once_and_the_save_has_more_room():
+    taker, kept = notes.NoteTaker(), ()
+    for text in [*map(str, range(35)), "34", "34"]:
+        kept, _ = taker.add(kept, text, "", is_late=False)
+    assert (len(kept), tallied(kept[-1])) == (31, 5)
+    assert taker.add(kept, "Dropped.", "", is_late=True) == ((*kept, "Dropped."), True)
+
+
 def test_a_note_is_masked_before_it_is_cut_and_cannot_control_a_terminal():
     mask = Mask([Known(SECRET)])
     cut = notes.cleaned(f"{NOTICE}{'x' * 480} {SECRET}{'y' * 100_000}", mask)

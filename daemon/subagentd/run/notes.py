@@ -1,9 +1,9 @@
-"""Keeping a record's notes few, short, free of secrets and harmless in a terminal. Pure.
+"""Keeping a record's notes few, short, free of secrets and harmless in a terminal.
 
 Each kind has room of its own, so that a flood of denials cannot crowd out what a save dropped.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from subagent_protocol.notes import (
     DENIED,
@@ -23,6 +23,26 @@ ROOM_FOR_THE_END = 10
 """More for notes of no kind, since those of the save and the merge come last."""
 QUOTING_CHARS = 500
 MAX_CHARS = 2000
+
+
+class NoteTaker:
+    """For one run."""
+
+    def __init__(self) -> None:
+        self.mask: Callable[[], Mask] = Mask
+        self._counted: set[int] = set()
+
+    def add(self, notes: Notes, text: str, once: str, *, is_late: bool) -> tuple[Notes, bool]:
+        """The notes, and whether this one is new among them. Only a denial is counted twice."""
+        mask = self.mask()
+        once = once and cleaned(once, mask)
+        if hash(once or text) in self._counted or (once and any(n.startswith(once) for n in notes)):
+            return notes, False
+        note = cleaned(text, mask)
+        after = with_note(notes, note, is_late=is_late)
+        if note not in after and not (note.startswith(DENIED) or tallied(note)):
+            self._counted.add(hash(once or text))
+        return after, note in after and note not in notes
 
 
 def cleaned(text: str, mask: Mask) -> str:

@@ -1,7 +1,6 @@
 """RunState: the one place that changes a run's record, spec and progress."""
 
 import asyncio
-from collections.abc import Callable
 from typing import Any
 
 from msgspec import UNSET
@@ -12,7 +11,7 @@ from subagent_protocol.approvals import Approval, ApprovalAnswered, Grant
 from subagent_protocol.errors import RpcError
 from subagent_protocol.events import DeltaKind
 from subagent_protocol.messages import AssistantMessage, Message, UserMessage
-from subagent_protocol.notes import DENIED, EARLIER
+from subagent_protocol.notes import EARLIER
 from subagent_protocol.records import (
     AgentRecord,
     Check,
@@ -30,7 +29,6 @@ from subagent_protocol.wire import Wire, now
 from subagentd.events.bus import EventBus
 from subagentd.git.standing import Standing
 from subagentd.git.tree_plan import TreePlan
-from subagentd.policy.secrets import Mask
 from subagentd.run import notes
 from subagentd.run.commit_message import subject_of
 from subagentd.run.outcome import CannotGoOn, Outcome
@@ -73,8 +71,7 @@ class RunState:
         self._store = store
         self._bus = bus
         self._seen_next_turn: dict[str, str] = {}
-        self._mask: Callable[[], Mask] = Mask
-        self._left_out: set[int] = set()
+        self.note_taker = notes.NoteTaker()
         self._last_save: object = None
         self._status_change: asyncio.Future[None] | None = None
 
@@ -115,7 +112,7 @@ class RunState:
     def submit(self, reason: Reason | None) -> None:
         self._store.save_spec(self.record.id, self.spec)
         self.record.reason = reason
-        planned = (notes.cleaned(text, self._mask()) for text in self.record.notes)
+        planned = (notes.cleaned(text, self.note_taker.mask()) for text in self.record.notes)
         self.record.notes = notes.with_all((), planned, is_late=True)
         self.emit(events.CREATED if self.record.run == 1 else events.RESUMED, self.record)
 
@@ -175,7 +172,7 @@ class RunState:
                 outcome = Outcome(Status.ERROR, Reason.WORKSPACE, unsaved)
             else:
                 self._add_note(unsaved)
-        self._mask = Mask  # the workspace refers back to the run
+        self.note_taker = notes.NoteTaker()  # its mask's workspace refers back to the run
         succeeded = outcome.status.succeeded
         record.result, record.error = last_text, outcome.error
         record.partial = last_text is not None and not succeeded
@@ -273,9 +270,6 @@ class RunState:
             self.record.runner = runner
             self._updated()
 
-    def mask_notes_with(self, mask: Callable[[], Mask]) -> None:
-        self._mask = mask
-
     def note(self, text: str, once: str = "", *, announce: bool = True) -> None:
         """Tell the person, unless a note of this run already starts with `once`.
 
@@ -298,19 +292,11 @@ class RunState:
 
     def _add_note(self, text: str, once: str = "") -> bool:
         """Returns whether it is new and listed, and not only counted."""
-        before, mask = self.record.notes, self._mask()
-        once = once and notes.cleaned(once, mask)
-        if hash(once or text) in self._left_out or (
-            once and any(note.startswith(once) for note in before)
-        ):
-            return False
-        note, is_late = notes.cleaned(text, mask), self.phase in (Phase.ENDING, Phase.ENDED)
-        self.record.notes = notes.with_note(before, note, is_late=is_late)
+        before, is_late = self.record.notes, self.phase in (Phase.ENDING, Phase.ENDED)
+        self.record.notes, is_listed = self.note_taker.add(before, text, once, is_late=is_late)
         if self.record.notes != before:
             self._save()
-        if note not in self.record.notes and not note.startswith(DENIED):
-            self._left_out.add(hash(once or text))
-        return note in self.record.notes and note not in before
+        return is_listed
 
     def add_usage(self, usage: Usage) -> None:
         self.record.usage += usage

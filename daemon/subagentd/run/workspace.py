@@ -173,7 +173,7 @@ class RunWorkspace:
             passed=self._passed,
             hooks=self._state.spec.hooks or (),
         )
-        self._state.mask_notes_with(lambda: workspace.secrets.mask)
+        self._state.note_taker.mask = lambda: workspace.secrets.mask
         await workspace.prepare()
         return workspace
 
