@@ -43,6 +43,7 @@ async def test_an_editor_set_up_from_the_docs_works(open_editor, daemon, model, 
     await offers_a_prefix_for_the_project(editor, rpc, repo)
     await names_the_path_that_is_asked_for(editor, daemon)
     await puts_a_question_and_spells_out_controls(editor, rpc)
+    await shows_each_note_once_and_only_the_last_count(editor)
     await follows_a_team(editor, rpc, repo)
     await steers_and_cancels(editor, rpc)
     await says_why_a_run_ended(editor, rpc)
@@ -177,6 +178,14 @@ async def names_the_path_that_is_asked_for(editor, daemon):
     assert asked.tool_call_id != editor.calls()[0]["tool_call_id"]
     answer.set_result("allow_once")
     assert await turn == "end_turn"
+
+
+async def shows_each_note_once_and_only_the_last_count(editor):
+    refused = [call("write", path=f".git/hooks/{number}", content="") for number in range(12)]
+    script = steps(*refused[:11], call("notify_parent", message="Look."), refused[11])
+    assert await editor.prompt(await editor.new(), script) == "end_turn"
+    assert (editor.text().count("> Denied: "), editor.text().count("Notice: Look.")) == (11, 1)
+    assert "Denied: 2 more" in editor.text()
 
 
 async def puts_a_question_and_spells_out_controls(editor, rpc):
