@@ -107,7 +107,7 @@ class Agent:
             state.decide(give_up)
         if state.phase is Phase.ENDING:
             self._start_task()
-        elif reason := Reason.RATE_LIMIT if self.record.retry else self.requests.waiting_for:
+        elif reason := self.requests.waiting_for or (self.record.retry and Reason.RATE_LIMIT):
             state.wait(reason)
             self._start_task()
         else:
@@ -252,7 +252,7 @@ class Agent:
         services = self._services
         max_hours = partial(services.max_wait_hours, self.record.project)
         waits = ProviderWaits(state, self.waits, self.transcript, services.rate_limits, max_hours)
-        if self.record.retry:
+        if self.record.retry and self.record.reason is Reason.RATE_LIMIT:
             await waits.resume(models.current, self.record.retry)
         elif state.phase is Phase.WAITING and self.record.reason:
             await self.requests.wait_for_answer(self.record.reason)
