@@ -286,9 +286,9 @@ class SubagentRuntime:
         await self._workspaces.tidy()
         await self._mcp_servers.processes.tidy()
         async with self._database.using_reserve():
-            await self.recovery.recover()
+            waiting = await self.recovery.recover()
             await self._merge_queue.recover()
-            await self.workflows.recover(self.recovery.why_stale())
+            await self.workflows.recover(self.recovery.why_stale(), waiting)
             await self._database.stored_unless_full()
         await self._server.start(instance.listener)
         on_ready()

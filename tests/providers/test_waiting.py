@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 
 import pytest
 
@@ -170,3 +171,15 @@ async def test_a_request_that_fails_while_others_are_served_is_not_waited_for_wi
             await talk.turn()
         errors.append(type(caught.value))
     assert errors == [ProviderBusy] * 30 + [ProviderError]
+
+
+async def test_failures_are_counted_over_the_conversations_of_a_run(chat):
+    await (await chat()).turn()
+    doubtful, errors = Counter(), []
+    for _ in range(31):
+        talk = await chat({"status": 504})
+        talk.conversation.count_failures_in(doubtful)
+        with pytest.raises(ProviderError) as caught:
+            await talk.turn()
+        errors.append(type(caught.value))
+    assert (errors[0], errors[-1]) == (ProviderBusy, ProviderError)

@@ -1,10 +1,11 @@
 """Runs that wait for a provider which is limited, overloaded or out of reach."""
 
+import json
 import signal
 
 import pytest
 
-from tests.support.model import ScriptedModel, call, contents, steps
+from tests.support.model import HANG, ScriptedModel, call, contents, steps
 
 NO_QUOTA = {"status": 429, "body": {"error": {"code": "insufficient_quota", "message": "no quota"}}}
 
@@ -25,9 +26,9 @@ async def rpc(idle_daemon, model):
     return rpc
 
 
-async def parked(rpc, agent):
+async def parked(rpc, agent, reason="rateLimit"):
     count = 1
-    while (record := (await rpc.event("updated", agent, count))["data"])["reason"] != "rateLimit":
+    while (record := (await rpc.event("updated", agent, count))["data"])["reason"] != reason:
         count += 1
     return record
 
@@ -105,15 +106,51 @@ async def test_only_an_address_that_has_answered_is_waited_for(idle_daemon, rpc)
     assert (await rpc.wait(agent))["reason"] == "timeout"
 
 
+async def test_a_restart_before_a_fallback_answers_returns_to_the_busy_model(
+    idle_daemon, rpc, model
+):
+    model.script += [limit(300), HANG]
+    agent = await rpc.spawn("hi", fallbackModels=["spare"])
+    await model.requested(2)
+    record = await (await idle_daemon.restart()).wait(agent)
+    assert [request["model"] for request in model.requests] == ["mock", "spare", "mock"]
+    assert (record["status"], record["model"]) == ("completed", "mock/mock")
+
+
+async def test_a_workflow_waits_on_with_its_parked_agent(idle_daemon, rpc, model):
+    await rpc.call("settings.set", key="recoverWithinMinutes", value=0.00001)
+    (folder := idle_daemon.home / "workflows").mkdir(exist_ok=True)
+    (folder / "w.yaml").write_text(json.dumps({"steps": {"a": {"prompt": steps(limit(300))}}}))
+    run = await rpc.call("workflows.run", name="w", cwd=str(rpc.repo))
+    await model.requested(1)
+    [agent] = (await rpc.call("agents.list"))["agents"]
+    await parked(rpc, agent["id"])
+    rpc = await idle_daemon.restart()
+    [step] = (await rpc.call("workflows.get", id=run["id"]))["steps"]
+    assert step["status"] == "running"
+
+
 @pytest.mark.slow
-async def test_a_parked_run_needs_its_key_only_by_its_next_try(idle_daemon, rpc, model):
+async def test_a_parked_run_and_its_parent_wait_for_a_lost_key(idle_daemon, rpc, model):
     idle_daemon.write_config("models.json", model.config(apiKey="$THE_KEY"))
+    (folder := idle_daemon.home / "agents").mkdir(exist_ok=True)
+    (folder / "lead.md").write_text("---\nname: lead\nallowed_subagents: all\n---\nLead.\n")
     env = idle_daemon.env | {"THE_KEY": "first-key"}
-    model.script += [{"hang": True}, limit(9)]
+    child = call("subagent", subagent_type="general-purpose", prompt="hi", description="child")
+    model.script += [HANG, child, limit(4)]
     running = await rpc.spawn("hi", env=env, foreground=True)
     await model.requested(1)
-    await parked(rpc, agent := await rpc.spawn("hi", env=env))
+    parent = await rpc.spawn("hi", env=env, type="lead")
+    await model.requested(3)
+    [agent] = {each["id"] for each in (await rpc.call("agents.list"))["agents"]} - {running, parent}
+    await parked(rpc, agent)
     rpc = await idle_daemon.restart()
+    await rpc.call("events.subscribe")
+    for each in (agent, parent):
+        record = await parked(rpc, each, "noKey")
+        assert record["status"] == "waiting" and "auth set" in record["notes"][-1]
     assert (await rpc.wait(running))["reason"] == "noKey"
     await rpc.call("auth.offer", env={"THE_KEY": "offered-key"})
-    assert (await rpc.wait(agent))["status"] == "completed"
+    for each in (agent, parent):
+        record = await rpc.wait(each)
+        assert record["status"] == "completed" and "auth set" not in str(record["notes"])

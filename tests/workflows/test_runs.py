@@ -167,6 +167,21 @@ async def test_a_key_is_not_stored_and_later_steps_get_it_when_it_is_offered_aga
     )
 
 
+@pytest.mark.slow
+async def test_a_step_fails_if_no_one_offers_its_key_again(daemon, rpc, own, model):
+    keyed = model.config(apiKey="$THE_KEY")["providers"]["mock"]
+    daemon.write_config(
+        "models.json", {"providers": model.config()["providers"] | {"keyed": keyed}}
+    )
+    first = {"prompt": steps(HANG | {"times": 1}), "model": "mock/mock"}
+    save(own, steps={"a": first, "b": {"after": "a", "prompt": "x", "model": "keyed/mock"}})
+    run = await start(rpc, env=daemon.env | {"THE_KEY": "first-key"})
+    await model.requested(1)
+    done = await ended(await daemon.restart(signal.SIGTERM), run)
+    assert statuses(done) == ["failed", "completed", "failed"]
+    assert "THE_KEY" in done["steps"][1]["error"]
+
+
 async def test_no_step_starts_after_a_long_absence(daemon, rpc, own, model):
     await rpc.call("settings.set", key="recoverWithinMinutes", value=0)
     await rpc.call("queue.pause")

@@ -20,9 +20,11 @@ from subagentd.run.outcome import DAEMON_GONE, Outcome
 from subagentd.run.state import RunState
 from subagentd.store.database import Database
 from subagentd.store.queries import last_event_time
+from subagentd.util.moment import Moment
 
 MAX_CRASHES = 3
 HEARTBEAT_SECONDS = 60
+UNANSWERED = "the daemon restarted before its fallback had answered."
 
 
 class Recovery:
@@ -47,31 +49,39 @@ class Recovery:
         self._heartbeat: asyncio.TimerHandle | None = None
         self._alive_at: int = max(database.meta("aliveAt") or 0, database.read_now(last_event_time))
 
-    async def recover(self) -> None:
+    async def recover(self) -> set[str]:
+        """Returns the ids of the runs that were waiting, and wait on."""
         unfinished = await self._registry.unfinished()
         for project in {state.record.project for state in unfinished}:
             await self._projects.at(project)  # its limit must be known before any is admitted
         self._offers = ref(offers := KeyOffers())
+        parked = _with_waiters(unfinished, lambda state: bool(state.progress.retrying_since))
         # All are in place first, because one may hold the tree or the result that another needs.
         for state in sorted(unfinished, key=lambda state: state.spec.depth):
             record, group = state.record, await self._groups.of(state.record)
             settings = partial(self._settings.current, record.project)
-            models = RecoveredModels(self._credentials, settings, record, state.spec, offers)
+            if (busy := state.progress.busy_model) and busy.name != record.model:
+                state.change_model(busy.name, busy.window, UNANSWERED)
+            until = self._end_of_wait(state) if record.id in parked else None
+            models = RecoveredModels(self._credentials, settings, record, state.spec, offers, until)
             parent = self._registry.live.get(record.parent_id or "")
             is_asked_for = parent and record.id in parent.state.progress.children
             self._registry.add(state, models, group, parent if is_asked_for else None)
         await self._worktrees.sweep({state.record.id for state in unfinished}, self._is_stored)
         # Those that were under way go first, even if the limit has been lowered since.
         unfinished.sort(key=lambda state: (not state.record.started_at, state.progress.order))
-        parked = _with_waiters(unfinished, lambda state: bool(state.progress.retrying_since))
         asking = _with_waiters(unfinished, self._waits_for_an_answer)
+        waiting = parked | asking
         for state in unfinished:
             outcome = self._why_not(
                 state, is_parked=state.record.id in parked, is_asking=state.record.id in asking
             )
             self._registry.live[state.record.id].recover(outcome)
+            if outcome:
+                waiting.discard(state.record.id)
         if unfinished:
             self.keep_time()
+        return waiting
 
     def offer(self, env: Mapping[str, str]) -> None:
         if offers := self._offers and self._offers():
@@ -102,6 +112,10 @@ class Recovery:
         if minutes and away < max(minutes, wait_hours * 60):
             return None
         return f"The daemon was away for {away:.0f} minutes; recoverWithinMinutes is {minutes:g}."
+
+    def _end_of_wait(self, state: RunState) -> Moment:
+        hours = self._settings.current(state.record.project).max_wait_hours
+        return Moment((state.progress.retrying_since or now()) / 1000 + hours * 3600)
 
     def _waits_for_an_answer(self, state: RunState) -> bool:
         """Such a run is never stale, as it does nothing behind a person's back."""

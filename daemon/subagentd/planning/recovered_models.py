@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from subagent_protocol.errors import RpcError
 from subagent_protocol.records import AgentRecord, Reason, Status
@@ -11,7 +11,7 @@ from subagent_protocol.settings import Settings
 from subagentd.planning.credentials import CredentialSources
 from subagentd.planning.models import NoModel
 from subagentd.providers.provider import MissingKey
-from subagentd.run.context import Credentials, Models
+from subagentd.run.context import Credentials, KeyAwaited, Models
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.spec import AgentSpec
 from subagentd.util.moment import Moment
@@ -25,7 +25,7 @@ class KeyOffers:
 
     def __init__(self) -> None:
         self.envs: list[Mapping[str, str]] = []
-        self.deadline = time.time() + KEY_GRACE_SECONDS
+        self.deadline = Moment.after(KEY_GRACE_SECONDS)
         self.arrived = asyncio.Event()
 
     def add(self, env: Mapping[str, str]) -> None:
@@ -33,6 +33,13 @@ class KeyOffers:
             self.envs = [env, *self.envs][:MAX_OFFERS]
             self.arrived.set()
             self.arrived = asyncio.Event()
+
+    async def wait_for_more(self, known: list[Mapping[str, str]], deadline: Moment) -> None:
+        """Only for a few seconds, since a key may also be saved meanwhile."""
+        if self.envs is known:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(deadline.seconds_left, Moment.STEP)):
+                    await self.arrived.wait()
 
 
 class RecoveredModels:
@@ -43,29 +50,39 @@ class RecoveredModels:
         record: AgentRecord,
         spec: AgentSpec,
         offers: KeyOffers,
+        waits_until: Moment | None = None,
     ) -> None:
+        """`waits_until` is for a run that would wait that long for a provider."""
         self._sources = sources
         self._settings = settings
         self._record = record
         self._spec = spec
         self._offers = offers
+        self._waits_until = waits_until or offers.deadline
+        # A run that waits for its provider needs no key until its next try.
+        next_try = Moment(record.retry.at / 1000 if record.retry else 0)
+        self._callers_chance = max(offers.deadline, next_try, key=lambda each: each.seconds_left)
         self._found: Models | None = None
 
     async def resolve(self) -> Models:
-        offers, retry = self._offers, self._record.retry
-        # A run that waits for its provider needs no key until its next try.
-        deadline = Moment(max(offers.deadline, retry.at / 1000 if retry else 0))
+        return await self._resolve_by(self._offers.deadline)
+
+    async def _resolve_by(self, deadline: Moment) -> Models:
         while not self._found:
-            arrived, is_last_try = offers.arrived, not deadline.seconds_left
+            known, is_over = self._offers.envs, not deadline.seconds_left
+            may_wait = bool(self._waits_until.seconds_left)
+            is_last_try = not self._callers_chance.seconds_left or (is_over and not may_wait)
             try:
                 self._found = await self._with_any_offer(is_last_try)
             except MissingKey as error:
-                if is_last_try:
+                if is_over:
                     cause = f"The daemon restarted, and the run's key went with it. {error}"
-                    raise CannotGoOn(Outcome(Status.INTERRUPTED, Reason.NO_KEY, cause)) from None
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(min(deadline.seconds_left, Moment.STEP)):
-                        await arrived.wait()
+                    outcome = Outcome(Status.INTERRUPTED, Reason.NO_KEY, cause)
+                    if may_wait:
+                        arrival = partial(self._resolve_by, self._waits_until)
+                        raise KeyAwaited(outcome, arrival) from None
+                    raise CannotGoOn(outcome) from None
+                await self._offers.wait_for_more(known, deadline)
             except RpcError as error:
                 cause = f"The run could not go on after a restart. {error}"
                 raise CannotGoOn(Outcome(Status.ERROR, Reason.PROVIDER, cause)) from None

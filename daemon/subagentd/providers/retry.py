@@ -4,6 +4,7 @@ import asyncio
 import math
 import random
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -54,8 +55,8 @@ class Retries:
         self._gate = self._limits.gate(model)
         self._address = address_of(model)
         self._answers_seen = self._gate.answers
-        self._doubtful = 0
-        """Failures since the last answer that the request itself may have caused."""
+        self.doubtful: Counter[str] = Counter()
+        """By model, failures since the last answer that the request itself may have caused."""
 
     async def run(
         self, attempt: Callable[[Turn], Awaitable[T]], sink: StreamSink, turn: Turn | None
@@ -80,7 +81,7 @@ class Retries:
                         self._judge(failure, failed, turn, time.monotonic() - began)
                         cause = failure.explain(self._model)
                     else:
-                        self._doubtful = 0
+                        self.doubtful.clear()
                         self._limits.note_answer(self._address)
                         gate.answered(turn)
                         return result
@@ -126,8 +127,10 @@ class Retries:
         others_are_served = self._answers_seen != self._gate.answers
         self._answers_seen = self._gate.answers
         if failure.status != 503:
-            self._doubtful += failure.status in (500, 504) or turn.was_taken or others_are_served
-        return self._doubtful <= _MAX_DOUBTFUL and self._limits.has_answered(self._address)
+            is_doubtful = failure.status in (500, 504) or turn.was_taken or others_are_served
+            self.doubtful[model.name] += is_doubtful
+        is_hopeless = self.doubtful[model.name] > _MAX_DOUBTFUL
+        return not is_hopeless and self._limits.has_answered(self._address)
 
     def _backoff(self, failed: int) -> float:
         seconds = min(self._policy.first_delay * 2.0 ** (failed - 1), self._policy.longest_delay)

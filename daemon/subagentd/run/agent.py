@@ -17,7 +17,7 @@ from subagentd.admission.queue import Gate
 from subagentd.run import situation
 from subagentd.run.checkpoints import RunCheckpoints
 from subagentd.run.completion import CompletionLoop
-from subagentd.run.context import ModelSource, RunContext
+from subagentd.run.context import KeyAwaited, Models, ModelSource, RunContext
 from subagentd.run.inputs import as_context
 from subagentd.run.mailbox import Mailbox
 from subagentd.run.meter import Meter
@@ -35,6 +35,10 @@ from subagentd.workspace.base import WorkspaceError
 log = logging.getLogger(__name__)
 
 STEERING_WAITS = "This runner cannot be steered in mid-turn. It gets messages once it has answered."
+KEY_AWAITED = (
+    "It waits for its key, which went with the last daemon. Save it with `subagent auth set`, or "
+    "hand it over with `subagent daemon start` in a shell that has it."
+)
 
 WaitForSuccesses = Callable[[Sequence[str]], Awaitable[list[AgentRecord]]]
 
@@ -248,14 +252,15 @@ class Agent:
         if state.started_before_restart or state.spec.tree:
             # Else a crash could go uncounted, or leave a tree that no one knows of.
             await state.stored()
-        models = await self.models.resolve()
+        retry, reason = self.record.retry, state.phase is Phase.WAITING and self.record.reason
+        models = await self._find_models()
         services = self._services
         max_hours = partial(services.max_wait_hours, self.record.project)
         waits = ProviderWaits(state, self.waits, self.transcript, services.rate_limits, max_hours)
-        if self.record.retry and self.record.reason is Reason.RATE_LIMIT:
-            await waits.resume(models.current, self.record.retry)
-        elif state.phase is Phase.WAITING and self.record.reason:
-            await self.requests.wait_for_answer(self.record.reason)
+        if retry and reason is Reason.RATE_LIMIT:
+            await waits.resume(models.current, retry)
+        elif reason:
+            await self.requests.wait_for_answer(reason)
         workspace = await self._workspace.open(models.credentials)
         if not state.knows_situation:
             notices, statuses = self._workspace.notices, self._services.statuses
@@ -267,6 +272,17 @@ class Agent:
         )
         completion = CompletionLoop(context, self.mailbox, self.waits, self._end_children)
         return await completion.run(self._services.runner)
+
+    async def _find_models(self) -> Models:
+        try:
+            models = await self.models.resolve()
+        except KeyAwaited as missing:
+            self.state.note(KEY_AWAITED)
+            await self.waits.without_slot(Reason.NO_KEY, missing.arrival())
+            models = await self.models.resolve()
+        if KEY_AWAITED in self.record.notes:
+            self.state.replace_note(KEY_AWAITED, None)
+        return models
 
     def _outcome_of(self, error: Exception) -> Outcome:
         if isinstance(error, CannotGoOn):

@@ -1,11 +1,11 @@
 """What a run hands to whatever does its work."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, NewType, Protocol
 
 from subagentd.policy.access import Approver
 from subagentd.providers.base import Model
-from subagentd.run.outcome import Outcome
+from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.provider_waits import ProviderWaits
 from subagentd.run.state import RunState
 from subagentd.run.transcript import Transcript
@@ -34,6 +34,15 @@ class Models(Protocol):
 
     def switch_to(self, model: Model) -> None:
         """One that has been current before."""
+
+
+class KeyAwaited(CannotGoOn):
+    """The run's key went with the last daemon, but it may wait for its `arrival`."""
+
+    def __init__(self, outcome: Outcome, arrival: Callable[[], Awaitable[Models]]) -> None:
+        super().__init__(outcome)
+        self.arrival = arrival
+        """Raises CannotGoOn if none comes in time."""
 
 
 class ModelSource(Protocol):

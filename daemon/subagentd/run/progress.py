@@ -52,6 +52,11 @@ class Repeats(Value, frozen=True, omit_defaults=True):
     """Replies that had a call written as text, since the last real call or answer."""
 
 
+class BusyModel(Value, frozen=True):
+    name: str
+    window: int | None
+
+
 class Progress(Wire, kw_only=True):
     """Positions are those of messages in the transcript."""
 
@@ -100,6 +105,8 @@ class Progress(Wire, kw_only=True):
     stop_hook_objections: int | UnsetType = UNSET
     retrying_since: Timestamp | UnsetType = UNSET
     """When it began to wait for a provider, which has not answered it since."""
+    busy_model: BusyModel | UnsetType = UNSET
+    """The model that it prefers, until some model has answered."""
     waited_ms: int | UnsetType = UNSET
     """All its earlier waits for providers."""
     children: list[str] = []

@@ -12,6 +12,7 @@ from subagentd.providers.base import Model, ProviderBusy, ProviderError
 from subagentd.providers.gate import Gate, Turn
 from subagentd.providers.rate_limits import RateLimits
 from subagentd.run.outcome import CannotGoOn, Outcome
+from subagentd.run.progress import BusyModel
 from subagentd.run.state import RunState
 from subagentd.run.transcript import Transcript
 from subagentd.run.waits import Waits
@@ -54,6 +55,8 @@ class ProviderWaits:
             self._busy[model.name] = model
         else:
             self._busy.pop(model.name, None)
+        first = self.preferred
+        self._state.set_busy_model(BusyModel(first.name, first.context_window) if first else None)
 
     def take_turn(self) -> Turn | None:
         turn, self._turn = self._turn, None

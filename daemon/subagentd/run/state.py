@@ -35,6 +35,7 @@ from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.phases import Event, Phase, next_phase
 from subagentd.run.progress import (
     MAX_SEEN_FILES,
+    BusyModel,
     OpenCommand,
     Progress,
     Repeats,
@@ -142,7 +143,13 @@ class RunState:
         if is_news and self.record.reason is Reason.RATE_LIMIT:
             self._updated()
 
+    def set_busy_model(self, model: BusyModel | None) -> None:
+        self.progress.busy_model = model or UNSET
+        self._save()
+
     def end_retries(self) -> None:
+        if self.progress.busy_model:
+            self.set_busy_model(None)
         if since := self.progress.retrying_since:
             self.progress.waited_ms = (self.progress.waited_ms or 0) + max(0, now() - since)
             self.progress.retrying_since = UNSET

@@ -5,6 +5,7 @@ waiting for one.
 """
 
 import asyncio
+from collections import Counter
 from collections.abc import Sequence
 
 from subagent_protocol import events
@@ -60,6 +61,7 @@ class ModelCaller:
         self._transcript = context.transcript
         self._models = context.models
         self._waits = context.provider_waits
+        self._doubtful: Counter[str] = Counter()
         self._has_overflowed = False
         """Until room has been made, which a wait for the summary may put off."""
         self._window = Window(context.models.current.context_window)
@@ -106,7 +108,6 @@ class ModelCaller:
             return
         if not (preferred := waits.preferred):
             raise error
-        # A restart goes on from the record's model, and would forget those before it.
         is_busy = isinstance(error, ProviderBusy)
         await self._change_model(preferred, ALL_BUSY if is_busy else str(error))
         await self._change_model(await waits.wait(error), FREE_FIRST)
@@ -120,6 +121,7 @@ class ModelCaller:
             await self.open()
 
     async def _complete(self, conversation: Conversation, sink: StreamSink) -> AssistantMessage:
+        conversation.count_failures_in(self._doubtful)
         reply = await conversation.complete(sink, self._waits.take_turn())
         self._waits.answered()
         return reply

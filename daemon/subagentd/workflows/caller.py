@@ -1,7 +1,5 @@
 """The variables with which a run starts its agents, before and after a restart."""
 
-import asyncio
-import contextlib
 from collections.abc import Mapping, Sequence
 
 from subagentd.planning.credentials import CredentialSources
@@ -29,14 +27,12 @@ class Caller:
         if self._env is not None or stored is None:
             return dict(self._sources.of_caller(self._env))
         while wanted:
-            arrived = offers.arrived
-            for env in sorted(offers.envs, key=lambda env: len(stored.items() - env.items())):
+            known = offers.envs
+            for env in sorted(known, key=lambda env: len(stored.items() - env.items())):
                 restored = self._sources.restored(stored, env, passed)
                 if all(name in restored for name in wanted):
                     return dict(restored)
-            if asyncio.get_running_loop().time() >= offers.deadline:
+            if not offers.deadline.seconds_left:
                 break
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(offers.deadline):
-                    await arrived.wait()
+            await offers.wait_for_more(known, offers.deadline)
         return dict(self._sources.restored(stored, passed=passed))

@@ -74,14 +74,17 @@ class WorkflowManager:
     def works_in(self, project: str) -> bool:
         return any(each.driver.run.project == project for each in self._open.values())
 
-    async def recover(self, bodies: list[bytes], stale: str | None) -> None:
-        """After the agents and the merge queue. With `stale`, the cause, no step goes on."""
+    async def recover(self, bodies: list[bytes], stale: str | None, waiting: set[str]) -> None:
+        """After the agents and the merge queue.
+
+        With `stale`, the cause, only a step goes on that has one of the `waiting` agents.
+        """
         for run in (decode(body, type=StoredRun) for body in bodies):
             await self._projects.at(run.project)
             if run.stop_on_disconnect:
                 run.is_stopping = True
             elif stale:
-                run.fail_open_steps(stale)
+                run.fail_open_steps(stale, waiting)
             group = await self._groups.open(run.project, run.id)
             self._drive(run, group, None)
 

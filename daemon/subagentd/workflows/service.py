@@ -59,10 +59,10 @@ class Workflows:
             self._manager = self._manager or self._build()
         return self._manager
 
-    async def recover(self, stale: str | None) -> None:
+    async def recover(self, stale: str | None, waiting: set[str]) -> None:
         bodies, self._left_open = list(self._left_open.values()), {}
         if bodies:
-            await (await self.manager()).recover(bodies, stale)
+            await (await self.manager()).recover(bodies, stale, waiting)
 
     def is_open(self, run_id: str) -> bool:
         return bool(self._manager and self._manager.is_open(run_id))

@@ -54,11 +54,13 @@ class StoredRun(Wire, kw_only=True):
     unattended: bool = False
     stop_on_disconnect: bool = False
 
-    def fail_open_steps(self, cause: str) -> None:
+    def fail_open_steps(self, cause: str, spared_agents: set[str]) -> None:
         """Those under way or about to start. The steps behind them are then skipped."""
         for step in self.workflow.steps:
             is_due = all(self.steps[name].status == "completed" for name in step.needs)
-            if is_due and (progress := self.steps[step.name]).status in ("pending", "running"):
+            progress = self.steps[step.name]
+            is_open = is_due and progress.status in ("pending", "running")
+            if is_open and spared_agents.isdisjoint(progress.agents):
                 progress.status, progress.error = "failed", cause
 
     def step_state(self, name: str) -> StepState:

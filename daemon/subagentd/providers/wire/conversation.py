@@ -1,5 +1,6 @@
 """A run's history, and asking for its next message."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
@@ -56,6 +57,10 @@ class Conversation:
 
     def add(self, message: Message) -> None:
         self._request.add(message)
+
+    def count_failures_in(self, doubtful: Counter[str]) -> None:
+        """A run opens a new conversation for each summary, and at each change of its model."""
+        self._retries.doubtful = doubtful
 
     @property
     def size(self) -> int:
