@@ -14,7 +14,7 @@ from subagentd.providers.provider import MissingKey
 from subagentd.run.context import Credentials, KeyAwaited, Models
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.spec import AgentSpec
-from subagentd.util.moment import Moment
+from subagentd.util.wall_clock import Moment
 
 KEY_GRACE_SECONDS = 5.0
 MAX_OFFERS = 100
