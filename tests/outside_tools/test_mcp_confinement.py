@@ -69,6 +69,19 @@ async def test_one_from_the_project_has_only_the_agents_rights(start, repo, home
     assert "reached" not in (await shell(rpc, fetch))[1]
 
 
+async def test_a_host_that_it_is_refused_is_noted_once(start, fetch, idle_daemon, repo):
+    # Only a loopback address that is named reaches the filter.
+    idle_daemon.write_config(
+        "subagents.json", {"allowedHosts": [fetch.split("//")[1].split("/")[0]]}
+    )
+    rules = {"permissions": {"deny": ["WebFetch(domain:127.0.0.1)"]}}
+    write_files(repo, {".claude/settings.json": json.dumps(rules)})
+    rpc = await start(s=IN_PROJECT)
+    by_proxy = f"no_proxy= NO_PROXY= {fetch}"
+    [note], *_ = await shell(rpc, by_proxy, by_proxy)
+    assert note.startswith("Denied: The sandbox refused a connection: ") and "'s'" in note
+
+
 async def test_the_project_variables_name_the_agents_own_tree(start, repo, env):
     entry = {"args": ["${workspaceFolder}/tools/server.py"], "env": {"AT": "${CLAUDE_PROJECT_DIR}"}}
     git(repo, "add", "-A")

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import sys
+from collections import deque
 from functools import partial
 from subprocess import DEVNULL, PIPE
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ START_SECONDS = 30
 _GRACE_SECONDS = 2
 _EXIT_SECONDS = 0.5
 _STDERR_CHARS = 1000
+_MAX_REFUSALS = 20
 
 
 class ServerLost(Exception):
@@ -48,6 +50,8 @@ class HostProcess:
         loop = asyncio.get_running_loop()
         self.fault: str | None = None
         """Once it is set, the host is ending or has ended."""
+        self.refusals: deque[str] = deque(maxlen=_MAX_REFUSALS)
+        """The network filter's latest notes. It gives one for a host, whichever agent called."""
         self._spec = spec
         self._processes = processes
         self._launch = Launch(spec.server, None, spec.secrets)
@@ -99,7 +103,9 @@ class HostProcess:
         spec = self._spec
         try:
             if spec.confinement:
-                async with self._processes.running(spec.server, spec.confinement, spec.env) as it:
+                async with self._processes.running(
+                    spec.server, spec.confinement, spec.env, self._refused
+                ) as it:
                     self._launch.stdio = it.hand_over()
                     await self._run_host(it)
             else:
@@ -108,6 +114,9 @@ class HostProcess:
             self.end(self._launch.hide_secrets(str(error), is_error=True).rstrip("."))
         finally:
             self.end("it was stopped")
+
+    def _refused(self, note: str) -> None:
+        self.refusals.append(self._launch.hide_secrets(note, is_error=True))
 
     async def _run_host(self, server: HostedProcess | None) -> None:
         # The server is reached through its caller's proxy and certificates, never the daemon's.

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from subagentd.config.mcp.server import McpServer
@@ -51,11 +51,21 @@ class ServerPool:
         with self._using(spec) as host:
             return await self._list_tools(host, spec)
 
-    async def call(self, spec: ServerSpec, tool: str, arguments: dict[str, Any]) -> Reply:
+    async def call(
+        self,
+        spec: ServerSpec,
+        tool: str,
+        arguments: dict[str, Any],
+        on_refusal: Callable[[str], None] = lambda _: None,
+    ) -> Reply:
         """Raises ServerLost or TimeoutError."""
         with self._using(spec) as host:
-            await self._list_tools(host, spec)
-            return await host.call(tool, arguments)
+            try:
+                await self._list_tools(host, spec)
+                return await host.call(tool, arguments)
+            finally:
+                for note in host.refusals:
+                    on_refusal(note)
 
     @contextlib.asynccontextmanager
     async def working_in(self, folder: str) -> AsyncIterator[None]:

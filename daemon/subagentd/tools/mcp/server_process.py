@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 
 from subagent_protocol.approvals import Asked
 from subagent_protocol.places import expand_home
@@ -15,6 +15,7 @@ from subagentd.util.files import open_folder
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.hosted_process import HostedProcess, Program
 from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.local.network.openings import NetworkOptions
 
 _SCRATCH = "mcp"
 # Programs on PATH look for these under HOME.
@@ -66,7 +67,11 @@ class ServerProcesses:
 
     @contextlib.asynccontextmanager
     async def running(
-        self, server: McpServer, confinement: Confinement, env: Mapping[str, str]
+        self,
+        server: McpServer,
+        confinement: Confinement,
+        env: Mapping[str, str],
+        on_refusal: Callable[[str], None],
     ) -> AsyncIterator[HostedProcess]:
         """Raises Denied or OSError."""
         name = f"{_SCRATCH}/{os.urandom(8).hex()}"
@@ -79,6 +84,7 @@ class ServerProcesses:
             access=confinement.access,
             approver=_NobodyToAsk(),
             isolated_from=confinement.isolated_from,
+            network=NetworkOptions(note=on_refusal),
         )
 
         async def close() -> None:

@@ -88,7 +88,7 @@ class McpTool:
     async def _call(self, arguments: dict[str, Any]) -> ToolOutput:
         server = self._wanted.server
         try:
-            reply = await self._pool.call(self._wanted, self._own_name, arguments)
+            reply = await self._pool.call(self._wanted, self._own_name, arguments, self._refused)
         except ServerLost as error:
             self._advise()
             fault = f"failed: {error}. The next call starts it again."
@@ -101,6 +101,10 @@ class McpTool:
                 raise ToolError(reply.text)
             return TextWithImages(reply.text, reply.images)
         raise ToolError(f"{_the(server)} {fault}")
+
+    def _refused(self, note: str) -> None:
+        note = f"{note} {_the(self._wanted.server)} tried it."
+        self._note(note, note)
 
     def _advise(self) -> None:
         if self._wanted.confinement and (advice := self._wanted.confinement.advice()):
