@@ -187,4 +187,6 @@ async def test_a_block_is_explained_when_the_status_is_hidden(sandboxed, notes, 
 )
 async def test_ordinary_output_raises_no_alarm(sandboxed, folder, command):
     write_files(folder, {"log": "touch: cannot touch '/x': Read-only file system\n"})
-    assert "sandbox" not in await sh(await sandboxed.open(), command)
+    workspace = await sandboxed.open()
+    assert "sandbox" not in await sh(workspace, command)
+    assert "sandbox" not in await fails(workspace, f"{command}; false")

@@ -41,7 +41,15 @@ _REPORT = re.compile(
 # A line of a search, a diff, a listing with numbers, or a comment.
 _QUOTED = re.compile(r"\S+[:-]\d+[:-]|\d+[:-]|\s*\d+\t|[-+>]|\s*(#|//|[\"'])")
 _HIDES_STATUS = re.compile(r"[|;\n]")
-_ONLY_SHOWS_TEXT = re.compile(r"(cat|head|tail|grep|rg|sed|git (log|show|diff|grep)) [^;&\n>]*")
+_SHOWS_TEXT = re.compile(r"(?:cat|head|tail|[ef]?grep|rg|sed|git (?:log|show|diff|grep))\b[^>]*")
+_HARMLESS = re.compile(r"(?:(?:cd|echo|exit|false|true|sort|uniq|cut|wc|test)\b[^>]*)?")
+_OWN_ERROR = re.compile(r"(\S*/)?(cat|head|tail|[ef]?grep|rg|sed|sort|bash|fatal|error|warning): ")
+_STRING = re.compile(r"""'[^']*+'|"(?:[^"\\]|\\.)*+"|2>&1|2> ?/dev/null""")
+_FOUND_IN_FILE = re.compile(r"[^\s:]*[./][^\s:]*:(?! \S)")
+# As a traceback or a test runner shows it.
+_SOURCE = re.compile(
+    r"[>E]?\s*(?:\d+ \|\s*)?(?:assert\b|raise |if |return |expect\(|//|# ?[A-Za-z])"
+)
 _PATH = re.compile(
     r"""['"]((?:~|\.\.)?/[^'"\n]+)['"]|(?<![\w/.])((?:~|\.\.)?/[^\s'"`:,)\u2019]+)"""
 )
@@ -61,11 +69,26 @@ def suspect_lines(command: str, output: str, *, failed: bool) -> list[str]:
     lines = output[-_LAST_CHARACTERS:].splitlines()
     if failed:
         signs = (_OFFLINE, _CONFINED, _MISSING, _NO_MODULE, _NO_PACKAGE, _UNSIGNED)
-        return [line for line in lines if any(sign.search(line) for sign in signs)]
-    reports = [line for line in lines if _REPORT.search(line) and not _QUOTED.match(line)]
-    if shows := _ONLY_SHOWS_TEXT.fullmatch(command.replace("2>&1", "")):
-        return [line for line in reports if line.startswith(f"{shows[1]}: ")]
-    return [line for line in reports if line not in command]
+        lines = [line for line in lines if any(sign.search(line) for sign in signs)]
+    else:
+        lines = [line for line in lines if _REPORT.search(line) and not _QUOTED.match(line)]
+        lines = [line for line in lines if line not in command]
+    return _without_quotations(lines, command) if lines else []
+
+
+def _without_quotations(lines: list[str], command: str) -> list[str]:
+    parts = [part.strip() for part in re.split(r"[;&|\n]", _STRING.sub("", command))]
+    if any(map(_SHOWS_TEXT.fullmatch, parts)):
+        if all(_SHOWS_TEXT.fullmatch(part) or _HARMLESS.fullmatch(part) for part in parts):
+            return list(filter(_OWN_ERROR.match, lines))
+        # `head` and `tail` after a pipe pass on a program's own words.
+        if any(re.match(r"[ef]?grep|rg|git ", part) for part in filter(_SHOWS_TEXT.match, parts)):
+            lines = [line for line in lines if not _is_search_result(line)]
+    return [line for line in lines if not _SOURCE.match(line)]
+
+
+def _is_search_result(line: str) -> bool:
+    return bool(_QUOTED.match(line) or _FOUND_IN_FILE.match(line))
 
 
 def hint(lines: list[str], files: FileView, access: Access, *, has_network: bool) -> str:
