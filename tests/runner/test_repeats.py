@@ -1,14 +1,15 @@
 from subagent_protocol.messages import Image, ToolCall, ToolResult
 from subagentd.run.progress import Repeats
 from subagentd.runner.repeats import REMEMBERED, Made, after_turn
+from subagentd.runner.waiting_calls import has_waited
 from tests.support.model import call, steps
 
 
-def ran(command, output="", seconds=0, images=(), **more):
+def ran(command, output="", waited=False, images=(), **more):
     """A command that fails if it starts with "!"."""
     made = ToolCall("id", "bash", {"command": command.lstrip("!"), **more})
     result = ToolResult("id", "bash", output, command[0] == "!", 0, images)
-    return Made(made, result, True, seconds)
+    return Made(made, result, True, waited)
 
 
 def counts(*turns):
@@ -40,10 +41,34 @@ def test_times_and_labels_are_nothing_new():
     assert counts(*(ran("test", output, why=output[-5:]) for output in outputs)) == [1, 2, 3]
 
 
-def test_polling_with_a_real_wait_is_no_loop_but_a_slow_command_is():
-    assert max(counts(*[ran("sleep 5", seconds=5), ran("!curl x")] * 12)) == 1
-    assert max(counts(*[ran("!sleep 5; test -e done", seconds=5)] * 12)) == 0
-    assert counts(*[ran("sleep 0")] * 3) == counts(*[ran("test", seconds=60)] * 3) == [1, 2, 3]
+def test_polling_with_a_real_wait_is_no_loop():
+    assert max(counts(*[ran("sleep 5", waited=True), ran("!curl x")] * 12)) == 1
+    assert max(counts(*[ran("!sleep 5; test -e done", waited=True)] * 12)) == 0
+
+
+async def test_a_wait_is_a_whole_word_of_a_command_or_a_tool_and_takes_time():
+    async def waits(name="bash", seconds=5, **arguments):
+        return await has_waited(ToolCall("id", name, arguments), seconds)
+
+    for command in (
+        "make & wait",
+        "until test -e done; do /bin/sleep 1; done",
+        "timeout 60 sh -c 'sleep 5; ls'",
+        "timeout 5 tail -f log",
+        "kubectl -n a wait pod/b",
+    ):
+        assert await waits(command=command), command
+        assert not await waits(command=command, seconds=0.1)
+    for command in (
+        "timeout 60 python3 t.py",
+        "pytest tests/test_watcher.py -k wait # sleep 5",
+        "node -e 'await f()'",
+        "echo 'a; sleep 5'; make",
+    ):
+        assert not await waits(command=command, why="wait"), command
+    assert await waits("mcp__browser__waitFor") and await waits("get_subagent_result", wait=True)
+    assert not await waits("get_subagent_result", wait=False)
+    assert not await waits("mcp__watch__stopwatch", pattern="await sleep")
 
 
 def test_a_failure_counts_once_a_turn_until_a_new_change_or_its_own_success():

@@ -3,9 +3,10 @@ import json
 import pytest
 
 from subagentd.runner.text_calls import MAX_CHARS, written_call
+from subagentd.tools.builtin import builtin_tools
 from tests.support.model import HANG, call, steps
 
-TOOLS = ("read", "write", "bash", "ls")
+TOOLS = {name: tool.parameters for name, tool in builtin_tools().items()}
 ARGS = '{"path": "a"}'
 JSON = f'{{"name": "read", "arguments": {ARGS}}}'
 XML = "<function=read>\n<parameter=path>\na\n</parameter>\n</function>"
@@ -35,6 +36,7 @@ FORMS = {
     "gemma": '<|tool_call>call:read{path:<|"|>a<|"|>}<tool_call|>',
     "gemini": 'print(default_api.read(path="a"))',
     "invoke": f"<function_calls>\n{INVOKE.format('')}\n</function_calls>",
+    "qwen2.5-coder": f"<tools>\n{JSON}\n</tools>",
     "tag": "<read>\n<path>a</path>\n</read>",
     "json": JSON,
     "json, indented": json.dumps([json.loads(JSON)], indent=4),
@@ -43,8 +45,13 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
-def test_each_form_is_a_call_unless_it_is_quoted(form):
+def is_call(reply):
+    return written_call(reply, TOOLS) == "meant"
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_form_is_a_call_unless_it_is_quoted(name):
+    form = FORMS[name]
     for reply in (
         form,
         f"The file should tell.\n\n{form}\n",
@@ -52,21 +59,23 @@ def test_each_form_is_a_call_unless_it_is_quoted(form):
         f"```\n{form}\n```",
         f"I'll check the format of the example:\n```json\n{form}\n```\nThat will tell us.",
         f"{form}\n\nThe file is fine.",
+        f"Ich lese die Datei:\n```\n{form}\n```",
     ):
-        assert written_call(reply, TOOLS), reply
+        assert is_call(reply), reply
+    ends_in_json = form.rstrip("]").endswith(f"{ARGS}}}") or name.startswith("json")
     one_line = form.replace("\n", "")
     for reply in (
-        f"The parser now takes this:\n\n```\n{form}\n```",
+        f"The parser now takes this:\n\n```\n{form}\n```\nAll tests pass.",
         f"Let me show the README:\n````md\n```\n{form}\n```\n````",
         f"```\n{form}\n```\nThat is the syntax. Let me know if you need more.",
-        f"A call looks like this:\n\n{form}",
+        f"A call looks like this:\n\n{form}" + "\n\nThat is all." * ends_in_json,
         f"It failed on `{one_line}` (twice)",
         f"It failed on {one_line} and is mended now.",
         "From the log:\n" + "\n".join(f"> {line}" for line in form.split("\n")),
         json.dumps({"finding": form}),
         f"<think>\n{form}\n</think>\nIt is 4.",
     ):
-        assert not written_call(reply, TOOLS), reply
+        assert not is_call(reply), reply
 
 
 @pytest.mark.parametrize(
@@ -85,7 +94,44 @@ def test_each_form_is_a_call_unless_it_is_quoted(form):
     ids=range(9),
 )
 def test_calls_that_are_run_in_or_broken_count_and_data_does_not(reply, expected):
-    assert written_call(reply, TOOLS) is expected
+    assert is_call(reply) is expected
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *(form for name, form in FORMS.items() if name.startswith("json")),
+        '{"name": "ls", "arguments": {}}',
+        '{"tool": "read", "path": "a"}',
+        "{'name': 'read_file', 'args': {'file_path': 'a'}}",
+        json.dumps({"name": "read", "arguments": ARGS}),
+        '{"name": "write", "arguments": {"path": "a", "content": "}\n\\" {"}',
+    ],
+)
+def test_json_that_ends_a_reply_is_a_call_whatever_leads_up_to_it(form):
+    for lead in ("I will do it. ", "Voil\u00e0 : ", "For example:\n\n"):
+        assert is_call(lead + form)
+        assert is_call(f"{lead}\n```json\n{form}\n```")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        'Let me sum up:\n```python\nwrite_file(path="a", overwrite=True)\n```\nIt passes.',
+        'We will need to call it so:\n```python\nread(path="a")\n```',
+        'The API\n\nwrite(path="a", content="x")',
+        'read_file(path="x") now raises (it returned None)',
+        "read(size=1024)",
+        '[write(path="a")]',
+        '{"name": "bash", "args": {"a": 1}}',
+        f'{{"fixture": {JSON}}}',
+        "<tools>\n<name>gcc</name>\n</tools>",
+        "<read>\n<title>Emma</title>\n</read>",
+        "<read>\n<path>a</path> is the element (see above)",
+    ],
+)
+def test_code_and_data_need_a_whole_call_with_the_tools_own_parameters(reply):
+    assert not is_call(reply)
 
 
 async def test_a_call_as_text_is_warned_of_and_ends_the_run_if_the_next_reply_is_one_too(rpc):
@@ -96,6 +142,9 @@ async def test_a_call_as_text_is_warned_of_and_ends_the_run_if_the_next_reply_is
     assert (record["status"], record["reason"], record["turnCount"]) == ("error", "provider", 2)
     assert "as text" in record["error"] and record["error"] in record["notes"]
     assert "not done" in (await rpc.run(steps(text, {"text": "All set."})))["notes"][-1]
+    requoted = {"text": f"```json\n{JSON}\n```\nThat is the format."}
+    record = await rpc.run(steps({"text": JSON}, requoted))
+    assert record["status"] == "completed" and "not done" not in str(record["notes"])
     record = await rpc.run(steps({"text": JSON}), outputSchema={"required": ["name"]})
     assert (record["output"], record.get("notes")) == (json.loads(JSON), None)
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 
 from subagent_protocol.errors import quote
 from subagent_protocol.messages import ToolCall, ToolResult
@@ -12,7 +12,10 @@ from subagentd.run.context import RunContext
 from subagentd.run.outcome import CannotGoOn
 from subagentd.run.transcript import CHILDREN_GO_ON, CUT_SHORT, result_of
 from subagentd.runner.repeats import Made
+from subagentd.runner.waiting_calls import has_waited
+from subagentd.runner.withheld_tools import why_withheld
 from subagentd.tools.base import READS, Tool, ToolContext, ToolError, Traits
+from subagentd.tools.typed import note_denied_call
 from subagentd.util.nesting import TOO_DEEP, nests_deeper
 
 log = logging.getLogger(__name__)
@@ -22,10 +25,14 @@ SKIPPED = "Not run, because a new message arrived. Read it, then call again if y
 
 
 class CallRunner:
-    def __init__(self, tools: Mapping[str, Tool], context: RunContext) -> None:
+    def __init__(
+        self, tools: Mapping[str, Tool], context: RunContext, existing: Collection[str]
+    ) -> None:
+        """`existing` names the daemon's tools, also those that this agent lacks."""
         self.made: list[Made] = []
         """The latest turn's calls that ran."""
         self._tools = tools
+        self._existing = existing
         self._context = context
         self._state = context.state
         started = self._state.progress.started_calls
@@ -79,12 +86,13 @@ class CallRunner:
         self._context.transcript.start_call(call)
         began = time.monotonic()
         result = await self._attempt(call)
-        self.made.append(Made(call, result, traits.progress, time.monotonic() - began))
+        waited = await has_waited(call, time.monotonic() - began)
+        self.made.append(Made(call, result, traits.progress, waited))
         return result
 
     async def _attempt(self, call: ToolCall) -> ToolResult:
         try:
-            tool = self._tool_for(call)
+            tool = await self._tool_for(call)
             if tool.traits.stored_first:
                 # After a crash, an effect must never be missing from the transcript.
                 await self._state.stored()
@@ -111,8 +119,12 @@ class CallRunner:
         """For every tool. One that cuts its output masks it before that, too."""
         return self._context.workspace.secrets.mask.hide(text)
 
-    def _tool_for(self, call: ToolCall) -> Tool:
+    async def _tool_for(self, call: ToolCall) -> Tool:
         if call.name not in self._tools:
+            if why := why_withheld(call.name, self._state.spec, self._existing):
+                await note_denied_call(
+                    self._context.workspace, self._context.approver, why, call.name, call.arguments
+                )
             yours = ", ".join(self._tools) or "none"
             raise ToolError(f"You have no tool {quote(call.name)}. Your tools: {yours}.")
         if call.malformed and nests_deeper(call.malformed):

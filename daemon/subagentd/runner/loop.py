@@ -60,7 +60,8 @@ class TurnLoop:
         caller = ModelCaller(self._client, [*tools.values()], context, instructions)
         await caller.open()
         try:
-            calls, checks = CallRunner(tools, context), ReplyChecks(context.state, tools)
+            calls = CallRunner(tools, context, self._tools)
+            checks = ReplyChecks(context.state, tools)
             return await _turns(context, caller, calls, checks, instructions)
         except ProviderError as error:
             return Outcome(Status.ERROR, Reason.PROVIDER, str(error))

@@ -16,9 +16,7 @@ from subagentd.run.progress import Repeats
 NUDGE_AT = 4
 GIVE_UP_AT = 10
 REMEMBERED = 32
-LEAST_WAIT_SECONDS = 1
 
-_WAITS = r"(?i)sleep|wait|watch|poll|timeout \d"
 _LABELS = ("why", "description")
 _LAST_LINES, _LAST_CHARS = 30, 4000
 # Clock times and durations. Other numbers may be progress, as in "41 of 90".
@@ -32,7 +30,7 @@ class Made(NamedTuple):
     call: ToolCall
     result: ToolResult
     changes: bool
-    seconds: float
+    waited: bool
 
 
 class Loop(NamedTuple):
@@ -44,7 +42,7 @@ class Loop(NamedTuple):
 
 
 def after_turn(before: Repeats, turn: Sequence[Made]) -> tuple[Repeats, Loop]:
-    if not turn or any(map(_waited, turn)):
+    if not turn or any(made.waited for made in turn):
         return Repeats(seen=before.seen, changes=before.changes), Loop()
     keys = [_call_key(made.call) for made in turn]
     failures, changes, failing = _count_failures(before, keys, turn)
@@ -85,13 +83,6 @@ def _count_failures(
     worst = max(failed, key=failures.__getitem__)
     loop = Loop(failures[worst], failed[worst], failed=True)
     return dict(list(failures.items())[-REMEMBERED:]), changes, loop
-
-
-def _waited(made: Made) -> bool:
-    """Time alone does not tell: a slow test that is run again and again is a loop."""
-    if made.seconds < LEAST_WAIT_SECONDS:
-        return False
-    return bool(re.search(_WAITS, made.call.name + _arguments(made.call).decode()))
 
 
 def _arguments(call: ToolCall) -> bytes:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from subagentd.run.progress import Repeats
 from subagentd.run.state import RunState
 from subagentd.runner.repeats import GIVE_UP_AT, NUDGE_AT, Made, after_turn
 from subagentd.runner.text_calls import MAX_CHARS, written_call
+from subagentd.tools.base import Tool
 
 LONG_REPLY_CHARS = 4000
 
@@ -30,7 +31,7 @@ STOP_REPEATING = (
 CALL_PROPERLY = (
     "Your reply has a tool call written as text, so nothing ran. Make the call through the "
     "tool-calling interface. If you only meant to quote it, answer again with it in a code block, "
-    "after a sentence that says what it is."
+    "and end with a sentence that says what it is."
 )
 TEXT_CALL = "The model wrote a tool call as text, which did not run, and was asked to call again."
 NOT_MADE_GOOD = "It then answered without making any call, so that step was not done."
@@ -48,9 +49,9 @@ Verdict = Outcome | str | None
 
 
 class ReplyChecks:
-    def __init__(self, state: RunState, tools: Collection[str]) -> None:
+    def __init__(self, state: RunState, tools: Mapping[str, Tool]) -> None:
         self._state = state
-        self._tools = tools
+        self._tools = {name: tool.parameters for name, tool in tools.items()}
 
     @property
     def _repeats(self) -> Repeats:
@@ -79,7 +80,8 @@ class ReplyChecks:
 
     async def after_answer(self, reply: AssistantMessage) -> Verdict:
         state, repeats, text = self._state, self._repeats, reply.text
-        if await self._has_call(text) and not await self._is_output(text):
+        written = await self._written_call(text)
+        if written == "meant" and not await self._is_output(text):
             if repeats.text_calls:
                 state.note(cause := TEXT_CALLS.format(model=reply.model))
                 return Outcome(Status.ERROR, Reason.PROVIDER, cause)
@@ -87,13 +89,14 @@ class ReplyChecks:
             state.note(TEXT_CALL)
             return CALL_PROPERLY
         if repeats.text_calls:
-            state.note(NOT_MADE_GOOD)
+            if written != "quoted":  # else it has done as the warning asks
+                state.note(NOT_MADE_GOOD)
         elif not state.record.tool_uses and self._work_was_expected(text):
             state.note(NO_CALLS)
         state.set_repeats(None)
         return None
 
-    async def _has_call(self, text: str) -> bool:
+    async def _written_call(self, text: str) -> str | None:
         if len(text) > LONG_REPLY_CHARS:
             return await asyncio.to_thread(written_call, text, self._tools)
         return written_call(text, self._tools)

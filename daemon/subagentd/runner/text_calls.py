@@ -4,46 +4,37 @@ No pattern backtracks without a bound, so the time is linear. They are compiled 
 """
 
 import re
-from collections.abc import Collection, Iterator
+from bisect import bisect_left
+from collections.abc import Iterator
+from typing import Literal
+
+from subagentd.runner.plain_calls import ENVELOPE, GAP, NAME, Schemas, Span, code_at, json_calls
 
 MAX_CHARS = 200_000
 _NEAR = 300
 
-_GAP = r"\s{0,40}+"
-_NAME = r"[\w.-]{1,80}+"
 _BAR = r" ?[|\uff5c]{1,2} ?"  # DeepSeek's is full-width
 # What chat templates put before a call, with enough of the call to tell it from a mention.
 _MARKUP = "|".join(
     (
         # Hermes, Qwen, GLM, Granite, Seed, MiniMax, and the wrapper around `invoke`
-        rf"<(?:\w{{1,20}}:)?(?:tool_?calls?|tool_use|tools?|function_calls?|TOOLCALL)>{_GAP}"
+        rf"<(?:\w{{1,20}}:)?(?:tool_?calls?|tool_use|function_calls?|TOOLCALL)>{GAP}"
         rf"(?:[{{\[]|<(?:function|name|tool_name|(?:\w{{1,20}}:)?invoke)\b"
-        rf"|{_NAME}(?:[({{]|{_GAP}(?:<arg_key>|</tool_call>)))",
-        rf"<function={_NAME}>?{_GAP}(?:[{{(]|</?(?:parameter|function))",  # Qwen3-Coder, Llama
-        rf'<(?:\w{{1,20}}:|{_BAR}DSML{_BAR})?invoke name="{_NAME}"',  # Claude, DeepSeek
-        rf"<{_BAR}tool[\u2581_]call[\u2581_]begin{_BAR}>{_GAP}{_NAME}{_GAP}[:<]",  # DeepSeek, Kimi
+        rf"|{NAME}(?:[({{]|{GAP}(?:<arg_key>|</tool_call>)))",
+        # `<tools>` is also ordinary XML
+        rf'<tools?>{GAP}(?:\[?{GAP}\{{{GAP}"name": ?"{NAME}",{GAP}"arguments"'
+        rf"|<(?:tool_)?name>{NAME}</(?:tool_)?name>{GAP}<(?:arguments|parameters)>)",
+        rf"<function={NAME}>?{GAP}(?:[{{(]|</?(?:parameter|function))",  # Qwen3-Coder, Llama
+        rf'<(?:\w{{1,20}}:|{_BAR}DSML{_BAR})?invoke name="{NAME}"',  # Claude, DeepSeek
+        rf"<{_BAR}tool[\u2581_]call[\u2581_]begin{_BAR}>{GAP}{NAME}{GAP}[:<]",  # DeepSeek, Kimi
         r'<\|open\|>(?:tools)?call tool="',  # Kimi
-        rf"\[TOOL_CALLS\]{_GAP}(?:\[{_GAP}\{{|{_NAME}[\[{{])",  # Mistral
+        rf"\[TOOL_CALLS\]{GAP}(?:\[{GAP}\{{|{NAME}[\[{{])",  # Mistral
         # Llama, Granite, Phi, LFM, Command
-        rf"<\|(?:python_tag|python_start|tool_call|tool_call_start|START_ACTION)\|>{_GAP}"
-        rf"(?:[{{\[]|{_NAME}\()",
-        rf"(?:<\|tool_call>|<start_function_call>)call:{_NAME}[({{]",  # Gemma
-        rf"to=functions\.{_NAME}[^{{\n]{{0,80}}+\n?\{{",  # gpt-oss
+        rf"<\|(?:python_tag|python_start|tool_call|tool_call_start|START_ACTION)\|>{GAP}"
+        rf"(?:[{{\[]|{NAME}\()",
+        rf"(?:<\|tool_call>|<start_function_call>)call:{NAME}[({{]",  # Gemma
+        rf"to=functions\.{NAME}[^{{\n]{{0,80}}+\n?\{{",  # gpt-oss
         r"<\|channel\|>commentary<\|message\|>\{",
-    )
-)
-_ARGUMENTS = rf"""["'](?:arguments|parameters|args|input|action_input)["']{_GAP}:{_GAP}["'{{]"""
-_TOOL = rf"""["'](?:name|tool|tool_name|function|action)["']{_GAP}:{_GAP}["']({_NAME})["']"""
-# Forms that are also ordinary data or code. Each has one group: the tool's name.
-_PLAIN = "|".join(
-    (
-        # JSON, perhaps inside an API's envelope, and not the definition of a tool
-        rf"""(?:[\[{{,\s]|"(?:tool_calls?|function(?:_call)?)"{_GAP}:"""
-        rf"""|"(?:id|type|role)"{_GAP}:{_GAP}"[\w-]{{0,80}}+"){{1,120}}?"""
-        rf"""{_TOOL}{_GAP},{_GAP}{_ARGUMENTS}(?!{_GAP}"type": ?"object")""",
-        rf"\[?{_GAP}\{{{_GAP}{_ARGUMENTS}.{{0,2000}}?\}}{_GAP},{_GAP}{_TOOL}{_GAP}\}}",
-        rf"(?:\[|print\()?({_NAME})\(\w{{1,40}} ?= ?[\"'\[\d]",  # Python, from Llama and Gemma
-        rf"<({_NAME})>{_GAP}<\w{{1,40}}>",  # the tool as a tag, around its arguments
     )
 )
 _INTENT = (
@@ -56,20 +47,25 @@ _EXAMPLE = (
 )
 
 
-def written_call(text: str, tools: Collection[str]) -> bool:
-    """Whether a reply with no real call was meant to make one."""
+def written_call(text: str, tools: Schemas) -> Literal["meant", "quoted"] | None:
+    """Whether a reply with no real call was meant to make one, or shows one as a quotation."""
     text = text.strip()
     if text.startswith("<think>"):
         text = text.partition("</think>")[2].lstrip() or text
     if not any(mark in text for mark in "<{("):
-        return False
+        return None
     ends_closed = text.endswith((">", "}", "]", ")", "```"))
     ending = "" if ends_closed else text[-_NEAR:].rpartition("\n")[2]
     text = text[:MAX_CHARS]
-    is_json = bool(re.match(rf'\{{|\[{_GAP}[{{"]', text))
+    is_json = bool(re.match(rf'\{{|\[{GAP}[{{"]', text))
     last_paragraph = text.rfind("\n\n")
     names = {name.lower() for name in tools}
-    markup, plain = re.compile(_MARKUP), re.compile(_PLAIN)
+    markup, envelope = re.compile(_MARKUP), re.compile(ENVELOPE)
+    in_json = list(json_calls(text, tools))
+    if in_json and _ends_reply(text, in_json[-1]):
+        return "meant"
+    is_quoted, read_to = bool(in_json), 0
+    last_fence = text.rfind("```", 0, -3) if text.endswith("```") else len(text)
     upcoming = None if is_json else markup.search(text)
 
     for start, line, lead, fenced in _lines(text):
@@ -92,15 +88,35 @@ def written_call(text: str, tools: Collection[str]) -> bool:
                 is_call = is_own if fenced else is_own or is_last
             else:
                 lead, is_call = before[-_NEAR:], ends_closed and not fenced
-        elif found := plain.match(text, start):
-            name = found[found.lastindex or 0].lower().rpartition(".")[2]
-            is_call = name in names or name.removesuffix("_file") in names
-            fenced = fenced or not ends_closed  # with prose after it, it may be a quotation too
+        elif _opens_one_of(in_json, start, envelope.match(text, start)):
+            is_call, fenced = True, fenced or not ends_closed  # prose may follow a quotation
+        elif start >= read_to and (code := code_at(text, start, tools)):
+            read_to, is_call = code.end, code.is_call
+            if code.is_bare_code and (fenced or (lead and not re.search(_INTENT, lead))):
+                is_quoted |= is_call
+                continue
+            fenced = fenced or not ends_closed
         else:
             continue
-        if is_call and _is_meant(lead, ending, quoted=fenced):
-            return True
-    return False
+        # Nothing is said about a block that ends the reply, so it is taken as if it had no fence.
+        if is_call and _is_meant(lead, ending, quoted=fenced and start < last_fence):
+            return "meant"
+        is_quoted |= is_call
+    return "quoted" if is_quoted else None
+
+
+def _ends_reply(text: str, call: Span) -> bool:
+    """Whatever leads up to it, unless it is in a block quote or a part of other data."""
+    line = text[text.rfind("\n", 0, call.start) + 1 : call.start]
+    key = re.search(r'"([^"]*+)"\s*+:[\s\[]*+$', text[max(call.start - _NEAR, 0) : call.start])
+    if line.lstrip().startswith(">") or (key and not key[1].startswith(("tool", "function"))):
+        return False
+    return bool(re.fullmatch(rf"{ENVELOPE}(?:\.|`{{3,}}|~{{3,}})?", text[call.end :]))
+
+
+def _opens_one_of(calls: list[Span], start: int, envelope: re.Match[str] | None) -> bool:
+    index = bisect_left(calls, (start,))
+    return bool(envelope and index < len(calls) and calls[index].start < envelope.end())
 
 
 def _is_meant(lead: str, ending: str, *, quoted: bool) -> bool:

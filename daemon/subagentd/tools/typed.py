@@ -7,11 +7,11 @@ from typing import Annotated, Any, Generic, TypeVar, cast
 
 import msgspec
 
-from subagentd.policy.access import Denied, PrivatePath, note_denial
+from subagentd.policy.access import Approver, Denied, PrivatePath, note_denial
 from subagentd.tools.base import ToolContext, ToolError, Traits
 from subagentd.tools.output import valid
 from subagentd.tools.similar_names import suggestion
-from subagentd.workspace.base import ToolOutput
+from subagentd.workspace.base import ToolOutput, Workspace
 from subagentd.workspace.local.workspace import LocalWorkspace
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
@@ -81,10 +81,8 @@ class TypedTool(Generic[A, C]):
     async def _note(self, denial: Denied, given: dict[str, Any], context: C) -> None:
         if isinstance(context, LocalWorkspace | ToolContext):
             workspace = context.workspace if isinstance(context, ToolContext) else context
-            await asyncio.to_thread(workspace.secrets.refresh)
-            subject = next((given[name] for name in _SUBJECTS if given.get(name)), "")
             why = str(denial).removeprefix("Not run. ")
-            note_denial(context.approver, why, f"{self.name} {subject}".rstrip())
+            await note_denied_call(workspace, context.approver, why, self.name, given)
 
     async def _act(self, arguments: A, context: C) -> ToolOutput:
         try:
@@ -115,6 +113,14 @@ class TypedTool(Generic[A, C]):
 
 
 LocalTool = TypedTool[Any, LocalWorkspace]
+
+
+async def note_denied_call(
+    workspace: Workspace, approver: Approver, why: str, tool: str, given: dict[str, Any]
+) -> None:
+    await asyncio.to_thread(workspace.secrets.refresh)
+    subject = next((given[name] for name in _SUBJECTS if given.get(name)), "")
+    note_denial(approver, why, f"{tool} {subject}".rstrip())
 
 
 def _problem(error: Exception) -> str:
