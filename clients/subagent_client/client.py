@@ -260,8 +260,10 @@ class Client:
     async def steer(self, agent: str, message: str) -> AgentRecord:
         return await self.call(methods.STEER, params.Steer(id=agent, cwd=self.cwd, message=message))
 
-    async def abort(self, agent: str) -> AgentRecord:
-        return await self.call(methods.ABORT, params.AgentRef(id=agent, cwd=self.cwd))
+    async def abort(self, agent: str, *, disconnecting: bool = False) -> AgentRecord:
+        return await self.call(
+            methods.ABORT, params.Abort(id=agent, cwd=self.cwd, disconnecting=disconnecting)
+        )
 
     async def merge(self, agent: str, **options: Unpack[MergeOptions]) -> Merged:
         """Waits for the merge queue. If the work stays out, the RpcError says why."""

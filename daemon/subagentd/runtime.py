@@ -340,7 +340,7 @@ class SubagentRuntime:
 
     async def status(self) -> DaemonStatus:
         # Counted first, so that an end that it reflects is stored, and a list agrees with it.
-        active, stored = self.agents.active, None
+        active, ending, stored = self.agents.active, self.agents.ending_with_daemon, None
         with contextlib.suppress(RpcError):  # a store at fault is when the status is most wanted
             stored = await self._store.count()
         scratch, checkpoints = await asyncio.gather(
@@ -369,6 +369,7 @@ class SubagentRuntime:
             store_fault=self._database.failure,
             scratch_bytes=scratch,
             checkpoint_bytes=checkpoints,
+            ending_with_daemon=ending,
         )
 
     async def examine(self, request: Examine) -> Report:

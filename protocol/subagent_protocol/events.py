@@ -88,11 +88,15 @@ class ModelChanged(Wire):
 
 
 class Retrying(Wire):
-    """A model request failed, and will be made again after `delayMs`."""
+    """A model request failed, and will be made again after `delayMs`.
+
+    With `waits`, the run is about to be `waiting`, and its record will have the time of the try.
+    """
 
     attempt: int
     delay_ms: int
     error: str
+    waits: bool = False
 
 
 class Answered(Wire):

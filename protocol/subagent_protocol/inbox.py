@@ -18,7 +18,7 @@ class InboxItem(Wire, kw_only=True):
     """`id` is that of an agent, a workflow's run or a schedule, as `subject` says.
 
     `summary` is one line, and may hold a model's words. `command` deals with the item, and is
-    quoted for a shell. `notes` are the agent's.
+    quoted for a shell. `notes` are the agent's, or those of a workflow's agents.
     """
 
     kind: Kind

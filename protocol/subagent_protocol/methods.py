@@ -74,7 +74,7 @@ WAIT = Method("agents.wait", params.Wait, AgentRecord, "Wait until the run ends 
 STEER = Method(
     "agents.steer", params.Steer, AgentRecord, "Send a message to a queued or running agent."
 )
-ABORT = Method("agents.abort", params.AgentRef, AgentRecord, "Stop an agent, and wait for its end.")
+ABORT = Method("agents.abort", params.Abort, AgentRecord, "Stop an agent, and wait for its end.")
 RESUME = Method("agents.resume", params.Resume, AgentRecord, "Give an ended agent another run.")
 TRANSCRIPT = Method(
     "agents.transcript", params.Transcript, results.TranscriptPage, "Read an agent's messages."
@@ -154,7 +154,7 @@ WORKFLOW_GET = Method(
 )
 WORKFLOW_STOP = Method(
     "workflows.stop",
-    workflows.WorkflowRunRef,
+    workflows.StopWorkflow,
     workflows.WorkflowRun,
     "Stop a run, and wait for its end.",
 )

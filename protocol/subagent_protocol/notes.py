@@ -10,6 +10,9 @@ FROM_SUBAGENT = "Subagent: "
 EARLIER = "Earlier run: "
 """It stands before the kind."""
 
+WAITED = "It waited for a provider"
+NOTHING_CHECKED = "Nothing was checked. Give --check, or set the project's `check`."
+
 _TALLY = re.compile(r"(?:[A-Z][a-z ]+: )*(\d+) more, repeated or left out here\.")
 
 

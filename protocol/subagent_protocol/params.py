@@ -94,6 +94,12 @@ class AgentRef(Params, kw_only=True):
     cwd: Folder | None = None
 
 
+class Abort(AgentRef, kw_only=True):
+    """`disconnecting` is for a caller that is being killed: the run ends as if it had gone."""
+
+    disconnecting: bool = False
+
+
 class Wait(AgentRef, kw_only=True):
     timeout_ms: Count | None = None
 

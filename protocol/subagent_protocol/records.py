@@ -112,6 +112,7 @@ class Overlap(Wire):
 class Landing(Wire):
     """How far an isolated agent's work has got. `reason` says why it last stayed out.
 
+    It is `mendable` if a merge with `fix` could have the agent deal with that reason.
     `commit` took it into the branch `into`, and `url` is its pull request. `overlaps` has at
     most ten, and is in the answers of `agents.get`, `wait`, `list` and `groups.compare` alone.
     """
@@ -123,6 +124,7 @@ class Landing(Wire):
     url: str | None = None
     overlaps: list[Overlap] = []
     more_overlaps: bool = False
+    mendable: bool = False
 
     @property
     def has_landed(self) -> bool:

@@ -34,7 +34,10 @@ class Hello(Wire):
 
 
 class DaemonStatus(Wire):
-    """A measure that cannot be taken is left out. `loopLagMs` is the last minute's worst."""
+    """A measure that cannot be taken is left out. `loopLagMs` is the last minute's worst.
+
+    `endingWithDaemon` has the active agents that `stopOnDisconnect` keeps from going on later.
+    """
 
     version: str
     pid: int
@@ -56,6 +59,7 @@ class DaemonStatus(Wire):
     store_fault: str | None = None
     scratch_bytes: int | None = None
     checkpoint_bytes: int | None = None
+    ending_with_daemon: list[str] = []
 
 
 class AgentPage(Wire):

@@ -49,6 +49,12 @@ class WorkflowRunRef(Params, kw_only=True):
     cwd: Folder | None = None
 
 
+class StopWorkflow(WorkflowRunRef, kw_only=True):
+    """`disconnecting` is as for `agents.abort`."""
+
+    disconnecting: bool = False
+
+
 class RetryWorkflow(WorkflowLimits, kw_only=True):
     """Limits that are left out stay as they were, and what was spent still counts."""
 

@@ -116,9 +116,29 @@ async def test_a_signal_ends_the_agents_and_the_daemon_it_started(
     await until_gone(process)
 
     await idle_daemon.start()
-    assert [r["status"] for r in await (await idle_daemon.connect()).all_agents()] == [
-        "stopped"
-    ] * 2
+    rpc = await idle_daemon.connect()
+    assert {ending(record) for record in await rpc.all_agents()} == {GONE, ("stopped", None)}
+    # A command that could still report the end has read it.
+    unread = [item["kind"] for item in (await rpc.call("inbox.list"))["items"]]
+    assert unread == ["failed"] * (how == signal.SIGKILL)
+
+
+@pytest.mark.slow
+async def test_only_a_command_that_asks_for_it_leaves_a_daemon(cli, idle_daemon):
+    for command in (("trust", "--yes"), ("list",), ("doctor",), ("daemon", "start")):
+        await cli(*command, env=CI)
+        assert bool(running_socket(Places.from_env(cli.env))) == ("start" in command), command
+
+
+async def test_what_stops_on_disconnect_is_not_for_later(cli, daemon, rpc, repo):
+    save_workflow(daemon, a={"prompt": "Hi"})
+    bound = {"cwd": str(repo), "stopOnDisconnect": True}
+    for work in ({"spawn": {"prompt": "Hi", **bound}}, {"workflow": {"name": "w", **bound}}):
+        refusal = await rpc.refused("schedules.add", everySeconds=60, **work)
+        assert "stopOnDisconnect" in refusal.message
+    await rpc.spawn(steps(HANG), stopOnDisconnect=True)
+    await rpc.spawn(steps(HANG))
+    assert " 1 run will go on" in (await cli.ok("daemon", "stop")).err
 
 
 @pytest.mark.slow

@@ -58,6 +58,13 @@ def test_a_wait_for_the_provider_is_told_once_for_each_next_try():
     ]
 
 
+def test_the_failure_that_begins_a_wait_is_not_told_twice():
+    failed = events.RETRYING, events.Retrying(1, 2000, "HTTP 429", waits=True)
+    parked = events.UPDATED, record("a", "waiting", "rateLimit", retry=Retry(0, 0, "HTTP 429"))
+    [line] = show_event(failed, parked, result="")[1].splitlines()
+    assert line.startswith("Waiting for the provider")
+
+
 def test_text_that_was_cut_off_is_completed_from_the_result():
     assert show_event(delta(0, "a\nb"), result="a\nbc") == (True, "a\nbc\n")
 

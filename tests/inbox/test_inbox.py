@@ -106,21 +106,77 @@ async def test_a_dismissal_holds_until_there_is_news_and_keeps_to_its_project(rp
     assert await rpc.call("inbox.dismiss", ids=["work"]) == {"ids": [work]}
 
 
-async def test_what_a_parent_takes_care_of_stays_out(daemon, rpc):
+async def test_a_childs_branch_is_listed_and_noted_unless_its_parent_holds_it(daemon, rpc):
     (daemon.home / "agents").mkdir()
     (daemon.home / "agents/lead.md").write_text("---\nallowed_subagents: all\n---\nLead.")
     (daemon.home / "agents/apart.md").write_text("---\nisolation: worktree\n---\nWork.")
-    writing = steps(call("write", path="a", content="b"))
+    lead = {"type": "lead", "isolation": "worktree"}
 
-    def delegates(kind):
-        return steps(call("subagent", subagent_type=kind, prompt=writing, description="Child"))
+    def child(path, *then):
+        prompt = steps(call("write", path=path, content="b"), *then)
+        return call("subagent", subagent_type="apart", prompt=prompt, description=path)
 
-    await rpc.run(steps(call("subagent", prompt="hi")), type="lead")
-    await rpc.run(delegates("apart"), type="lead", isolation="worktree")
-    assert sum("landing" in record for record in await rpc.all_agents()) == 1
+    async def listed():
+        found = (await rpc.call("inbox.list"))["items"]
+        return sorted((item["description"], item["kind"]) for item in found)
+
+    same = call("write", path="held", content="b")
+    work = child("held"), same, child("failed", {"status": 400}), call("subagent", prompt="hi")
+    parent = await rpc.run(steps(*work), description="lead", **lead)
+    failure, *_, branch = parent["notes"]
+    assert "It ended as error" in failure and "left on the branch" in branch
+    assert await listed() == [("failed", "unmerged"), ("lead", "unmerged")]
+
+    await rpc.call("agents.resume", id=parent["id"], prompt=steps(HANG))
+    assert await listed() == []
+    await rpc.call("agents.abort", id=parent["id"])
+    assert await listed() == [("failed", "unmerged")]
+
+    await rpc.call("inbox.dismiss", all=True)
+    parent = await rpc.run(steps(child("shared")), type="lead")  # only a person can merge it
+    assert "left on the branch" in parent["notes"][0]
+    assert await listed() == [("shared", "unmerged")]
+
+    for disconnecting, expected in ((False, []), (True, [("cut", "unmerged")])):
+        await rpc.call("inbox.dismiss", all=True)
+        asks = call("bash", command="true", needs="unsandboxed")
+        agent = await rpc.spawn(steps(child("cut", asks)), **lead)
+        await rpc.event("approval_requested", count=1 + disconnecting)
+        await rpc.call("agents.abort", id=agent, disconnecting=disconnecting)
+        await rpc.get(agent)
+        assert await listed() == expected
+
+
+async def test_a_workflows_run_is_one_item_with_its_notes(daemon, rpc, cli, repo):
+    (daemon.home / "workflows").mkdir()
+    tells = {"prompt": steps(call("notify_parent", message="Look."))}
+    flows = {"good": {"prompt": "hi"}, "bad": {"prompt": FAILS}, "cut": {"prompt": steps(HANG)}}
+    caller = await daemon.connect()
+    for count, (name, last) in enumerate(flows.items(), 1):
+        flow = {"steps": {"a": tells, "b": last | {"after": ["a"]}}}
+        (daemon.home / f"workflows/{name}.yaml").write_text(json.dumps(flow))
+        await caller.call("workflows.run", name=name, cwd=str(repo), stopOnDisconnect=True)
+        await rpc.event("started", count=2 * count)
+    await rpc.event("workflow_done", count=2)
+    caller.close()
+    await rpc.event("workflow_done", count=3)
+    assert sorted(await kinds(rpc)) == [("bad", "failed"), ("cut", "failed"), ("good", "unread")]
+    found = await items(rpc)
+    assert all("Look." in item["notes"][0] for item in found.values())
+    await cli.ok(*shlex.split(found["good"]["command"])[1:])
+    await rpc.call("inbox.dismiss", ids=[found["bad"]["id"], found["cut"]["id"]])
     assert await kinds(rpc) == []
-    await rpc.run(delegates("apart"), type="lead")  # only a person can merge this child's branch
-    assert await kinds(rpc) == [(None, "unmerged")]
+
+
+async def test_work_that_merged_by_itself_stays_until_its_notes_are_read(rpc):
+    await writes(rpc, "quiet", "a", "merged", merge=True)
+    denied = call("bash", command="true", needs="unsandboxed")
+    prompt = steps(denied, call("write", path="b", content="b"))
+    await left(rpc, prompt, "noted", "merged", isolation="worktree", merge=True, unattended=True)
+    assert await kinds(rpc) == [("noted", "unread")]
+    assert (await items(rpc))["noted"]["notes"][0].startswith("Denied")
+    await rpc.get("noted")
+    assert await kinds(rpc) == []
 
 
 async def test_a_failed_workflow_schedule_or_merge_is_an_item(daemon, rpc, repo):
@@ -148,6 +204,7 @@ async def test_a_failed_workflow_schedule_or_merge_is_an_item(daemon, rpc, repo)
     await rpc.event("merge_failed", agent)
     await rpc.event("schedule_due")
     assert {("nightly", "failed"), ("auto", "failed")} <= {*await kinds(rpc)}
+    assert (await items(rpc))["auto"]["command"] == f"subagent merge --into=main {agent}"
     await rpc.call("schedules.pause", id="nightly")
     assert "nightly" not in await items(rpc)
 

@@ -100,3 +100,23 @@ async def test_what_no_client_watches_is_told_together_and_doctor_has_a_failure(
     assert lines[:2] == ["$(touch x) (repo): waiting for an answer", "left (repo): done"]
     while "ended with status 3" not in str(await rpc.call("daemon.doctor")):
         pass
+
+
+async def test_a_word_for_on_or_off_is_never_a_command(rpc):
+    words = {"yes": "on", 1: "on", "No": "off", "none": "off", False: "off"}
+    for word, meant in words.items():
+        applied = await rpc.call("settings.set", key="notify", value=word)
+        assert applied["message"] == f'notify is now "{meant}".'
+
+
+@pytest.mark.slow
+async def test_a_request_is_told_when_its_watcher_leaves_and_after_a_restart(daemon, rpc, root):
+    os.mkfifo(pipe := root / "told")
+    await rpc.call("settings.set", key="notify", value=f'echo "$SUBAGENT_TITLE" > {pipe}')
+    await rpc.call("events.subscribe")
+    await rpc.spawn(steps(call("bash", command="true", needs="unsandboxed")))
+    await rpc.event("approval_requested")
+    rpc.close()
+    assert "1 waiting for approval" in await asyncio.to_thread(pipe.read_text)
+    await daemon.restart()
+    assert "1 waiting for approval" in await asyncio.to_thread(pipe.read_text)

@@ -9,6 +9,7 @@ from typing import Any
 
 from subagent_client import describe
 from subagent_client.cli.approval_notices import announce_approvals
+from subagent_client.cli.ci import in_ci
 from subagent_client.cli.keys import has_the_terminal
 from subagent_client.cli.prompter import prompt as ask_line
 from subagent_client.cli.removal import remove_each
@@ -51,7 +52,9 @@ async def run_attempts(
             await asyncio.gather(*map(wait, ids))
     except asyncio.CancelledError:
         interrupted, records = True, await _at_same_task(client, await accepted)
-        await asyncio.gather(*(client.abort(record.id) for record in records))
+        await asyncio.gather(
+            *(client.abort(record.id, disconnecting=in_ci()) for record in records)
+        )
     first = await accepted
     assert first.group and first.attempt
     comparison = await client.compare(first.group, task=first.attempt.task)

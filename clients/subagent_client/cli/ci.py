@@ -2,17 +2,15 @@
 
 import asyncio
 import functools
-import os
 import signal
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import click
 
-from subagent_client.cli.options import with_client, working_folder
+from subagent_client.cli.options import is_ci_set, open_client, with_client
 from subagent_client.client import Client
-from subagent_client.display.output import ExitStatus, note
-from subagent_client.transport import REMOTE, LocalSocket
+from subagent_client.display.output import ExitStatus
 from subagent_protocol import methods
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.trust import GetTrust
@@ -43,9 +41,9 @@ def with_ci_client(command: Command) -> Callable[..., int | None]:
             if ci:
                 raise click.UsageError("Give --ci or --background, not both.")
         elif ci is None:
-            ci = os.environ.get("CI", "").strip().lower() not in ("", "0", "false")
+            ci = is_ci_set()
         if not ci:
-            return with_client("always")(command)(**arguments)
+            return with_client("always", lasting=True)(command)(**arguments)
         click.get_current_context().meta[_IN_CI] = True
         return asyncio.run(_until_signal(functools.partial(_connected, command, arguments)))
 
@@ -71,15 +69,9 @@ async def _until_signal(work: Callable[[], Awaitable[int | None]]) -> int | None
 
 
 async def _connected(command: Command, arguments: dict[str, Any]) -> int | None:
-    from subagent_client.launch import temporary_daemon
-
-    cwd = working_folder(arguments.pop("cwd", None))
-    async with temporary_daemon() as owner_fd:
-        local = LocalSocket(os.environ, "always", owner_fd=owner_fd)
-        transport = None if os.environ.get(REMOTE) else local
-        async with Client(cwd=cwd, transport=transport, notify=note) as client:
-            await _require_trust(client, arguments.get("agent"))
-            return await command(client, unattended=True, stop_on_disconnect=True, **arguments)
+    async with open_client("always", arguments.pop("cwd", None), is_temporary=True) as client:
+        await _require_trust(client, arguments.get("agent"))
+        return await command(client, unattended=True, stop_on_disconnect=True, **arguments)
 
 
 async def _require_trust(client: Client, agent: str | None) -> None:

@@ -1,17 +1,18 @@
 """What the commands share: the client, `--json`, and text from stdin."""
 
 import asyncio
+import contextlib
 import functools
 import os
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import click
 
 from subagent_client.client import Client
 from subagent_client.display.output import note
-from subagent_client.transport import Start, remote_folder
+from subagent_client.transport import REMOTE, LocalSocket, Start, remote_folder
 from subagent_protocol.file_content import as_text, media_type
 from subagent_protocol.results import LIMITS
 
@@ -19,22 +20,41 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def with_client(
-    start: Start = "unless-stopped",
+    start: Start = "unless-stopped", *, lasting: bool = False
 ) -> Callable[[Callable[..., Awaitable[int | None]]], Callable[..., int | None]]:
     """Run an async command, which is given an open client and may return an exit status.
 
-    Ctrl-C cancels it, and a second one ends the process without waiting.
+    Ctrl-C cancels it, and a second one ends the process without waiting. Under CI, a daemon
+    that it starts is temporary, unless that is to be `lasting`.
     """
 
     def decorate(command: Callable[..., Awaitable[int | None]]) -> Callable[..., int | None]:
         async def connected(arguments: dict[str, Any]) -> int | None:
-            cwd = working_folder(arguments.pop("cwd", None))
-            async with Client(start=start, cwd=cwd, notify=note) as client:
+            is_temporary = is_ci_set() and not lasting
+            async with open_client(start, arguments.pop("cwd", None), is_temporary) as client:
                 return await command(client, **arguments)
 
         return functools.wraps(command)(lambda **arguments: asyncio.run(connected(arguments)))
 
     return decorate
+
+
+def is_ci_set() -> bool:
+    return os.environ.get("CI", "").strip().lower() not in ("", "0", "false")
+
+
+@contextlib.asynccontextmanager
+async def open_client(start: Start, cwd: str | None, is_temporary: bool) -> AsyncIterator[Client]:
+    """With `is_temporary`, a daemon that it starts ends once no one needs it."""
+    cwd, transport = working_folder(cwd), None
+    async with contextlib.AsyncExitStack() as stack:
+        if is_temporary and not os.environ.get(REMOTE):
+            from subagent_client.launch import temporary_daemon
+
+            owner_fd = await stack.enter_async_context(temporary_daemon())
+            transport = LocalSocket(os.environ, start, owner_fd=owner_fd)
+        async with Client(start=start, cwd=cwd, transport=transport, notify=note) as client:
+            yield client
 
 
 def working_folder(given: str | None) -> str:

@@ -52,6 +52,8 @@ class Progress:
                 self._line(describe.event(event), "yellow")
             case events.Compacted():
                 self._line(f"Compacted {describe.event(event)}", "yellow")
+            case events.Retrying(waits=True):  # the record that follows tells of it
+                self._printed = ""
             case events.Retrying(attempt=0):  # it joins others' wait, and has made no request
                 self._retry_notice.tell(Retry(event.time + data.delay_ms, event.time, data.error))
             case events.Retrying() | events.ModelChanged():

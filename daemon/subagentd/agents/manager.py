@@ -24,7 +24,7 @@ from subagentd.planning.inheritance import Parent
 from subagentd.planning.planner import Planner
 from subagentd.run.agent import Agent, already_ended, stop_all
 from subagentd.run.notes import as_earlier
-from subagentd.run.outcome import Outcome
+from subagentd.run.outcome import CALLER_GONE, STOPPED, Outcome
 from subagentd.run.services import RunServices
 from subagentd.run.state import RunState
 from subagentd.runner.acp import capabilities
@@ -66,6 +66,13 @@ class AgentManager:
     @property
     def active(self) -> int:
         return sum(not agent.ended.done() for agent in self._live.values())
+
+    @property
+    def ending_with_daemon(self) -> list[str]:
+        def ends(agent: Agent | None) -> bool:
+            return bool(agent and (agent.state.spec.stop_on_disconnect or ends(agent.parent)))
+
+        return [key for key, agent in self._live.items() if ends(agent) and not agent.ended.done()]
 
     async def spawn(
         self,
@@ -182,10 +189,12 @@ class AgentManager:
         await self._store.stored()
         return state
 
-    async def stop_group(self, reference: GroupRef, turn: asyncio.Lock) -> GroupState:
+    async def stop_group(
+        self, reference: GroupRef, turn: asyncio.Lock, outcome: Outcome = STOPPED
+    ) -> GroupState:
         async with turn:
             group = await self._groups.find(reference)
-            stopping = self._stop([self._live[member] for member in group.members])
+            stopping = self._stop([self._live[member] for member in group.members], outcome)
         await stopping
         return group.state
 
@@ -208,11 +217,13 @@ class AgentManager:
         await self._store.change_stored()
         return await self._registry.snapshot(record)
 
-    async def abort(self, reference: params.AgentRef, turn: asyncio.Lock) -> AgentRecord:
+    async def abort(self, reference: params.Abort, turn: asyncio.Lock) -> AgentRecord:
         async with turn:
             record = await self._registry.find(reference)
             agent = self._live.get(record.id)
-            stopping = self._stop([agent] if agent else [])
+            stopping = self._stop(
+                [agent] if agent else [], CALLER_GONE if reference.disconnecting else STOPPED
+            )
         async with self._store.using_reserve():
             await stopping
             return await self._registry.snapshot(record)
@@ -334,6 +345,7 @@ class AgentManager:
             if last.record.notes and await self._is_unreviewed(last.record):
                 plan.record.notes = as_earlier(last.record.notes) + plan.record.notes
             group = await self._groups.of(last.record)
+            plan.progress.child_branches = last.progress.child_branches
             if keeps_spend:
                 plan.progress.spent = last.progress.spent
             agent = await self._admit(plan, parent)
@@ -392,9 +404,11 @@ class AgentManager:
             raise
         return records[0]
 
-    def _stop(self, agents: list[Agent]) -> Coroutine[None, None, list[str]]:
+    def _stop(
+        self, agents: list[Agent], outcome: Outcome = STOPPED
+    ) -> Coroutine[None, None, list[str]]:
         """Stops them now; the result waits for their ends."""
-        agents = stop_all(agents)
+        agents = stop_all(agents, outcome)
 
         async def ended() -> list[str]:
             async with self._store.using_reserve():

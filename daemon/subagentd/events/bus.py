@@ -37,6 +37,7 @@ class EventBus:
         self.published_seq = log.last_seq
         self._by_agent: defaultdict[str | None, list[Listener]] = defaultdict(list)
         self._observers: dict[str, Callable[[str, Wire, Scope], None]] = {}
+        self.on_listener_gone: Callable[[], None] = lambda: None
         self._unsent: dict[Scope, list[Delta]] = {}
         self._answers: dict[Scope, dict[DeltaKind, list[str]]] = {}
         self._timer: asyncio.TimerHandle | None = None
@@ -71,6 +72,7 @@ class EventBus:
         listeners.remove(listener)
         if not listeners:
             del self._by_agent[listener.scope.agent]
+        self.on_listener_gone()
 
     def is_followed(self, project: str) -> bool:
         return any(listener.scope.project == project for listener in self._by_agent.get(None, ()))

@@ -1,7 +1,9 @@
-"""Showing a child's branch in the git of the tree from which it was started. It blocks."""
+"""A child's branch, as seen from the tree from which it was started. It blocks."""
+
+from collections.abc import Mapping
 
 from subagentd.git import private_repo
-from subagentd.git.command import GitError, joined
+from subagentd.git.command import Git, GitError, joined
 from subagentd.git.tree_state import TreeLayout
 from subagentd.util.files import write_atomically, write_exactly_at
 
@@ -21,3 +23,15 @@ def show(layout: TreeLayout, branch: str, tip: str) -> None:
     lines = (f"{commit} {name}" for name, commit in (given | {ref: tip}).items())
     write_atomically(layout.refs, joined(lines, "\n"))
     write_exactly_at(f"{folder}/{ref}", f"{tip}\n".encode())
+
+
+def not_held(git: Git, work: str, branches: Mapping[str, str]) -> dict[str, str]:
+    """Those of `branches`, by agent, that would add to the commit `work` if they were merged."""
+
+    def is_held(branch: str) -> bool:
+        if not (tip := git.commit_at(f"refs/heads/{branch}")) or git.is_ancestor(tip, work):
+            return True
+        tree, conflicts = git.merged(work, tip)
+        return conflicts is None and tree == git.tree_of(work)
+
+    return {agent: branch for agent, branch in branches.items() if not is_held(branch)}

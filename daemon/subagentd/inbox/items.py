@@ -1,17 +1,25 @@
 """What each item says, and the command that deals with it. Pure."""
 
 import shlex
+from collections.abc import Mapping
 
 from subagent_protocol.approvals import Approval
 from subagent_protocol.inbox import InboxItem, Kind
 from subagent_protocol.records import AgentRecord, Question, Reason, Status
 from subagent_protocol.schedules import Schedule
 from subagent_protocol.workflows import WorkflowRun
+from subagentd.run.notes import for_parent, with_all
 from subagentd.store.inbox import Entry
 
 SUMMARY_CHARS = 300
 # After these, the same task may well succeed.
-_WORTH_RESUMING = (Reason.TURN_LIMIT, Reason.BUDGET, Reason.TIMEOUT, Reason.RATE_LIMIT)
+_WORTH_RESUMING = (
+    Reason.TURN_LIMIT,
+    Reason.BUDGET,
+    Reason.TIMEOUT,
+    Reason.RATE_LIMIT,
+    Reason.DISCONNECTED,
+)
 
 
 def of_approval(record: AgentRecord, approval: Approval, since: int) -> InboxItem:
@@ -29,7 +37,8 @@ def of_question(record: AgentRecord, question: Question, since: int) -> InboxIte
 
 def of_ended(entry: Entry, record: AgentRecord) -> InboxItem:
     if entry.kind == "unread":
-        summary, command = record.result or "", _command("show", record.id)
+        landed = f"Its work was {record.landing.state}. " if record.landing else ""
+        summary, command = landed + (record.result or ""), _command("show", record.id)
     elif entry.kind == "failed" and not record.status.succeeded:
         summary, command = f"{record.status}: {record.error or record.reason}", _go_on(record)
     else:
@@ -37,10 +46,18 @@ def of_ended(entry: Entry, record: AgentRecord) -> InboxItem:
     return _of_agent(record, entry.kind, entry.since, _line(summary), command)
 
 
-def of_workflow(entry: Entry, run: WorkflowRun) -> InboxItem:
-    failures = (f"Step {step.name}: {step.error}" for step in run.steps if step.error)
-    command = _command("workflow", "retry", *_operand(run.id))
-    return _of_entry(entry, run.workflow, "", " ".join(failures), command)
+def of_workflow(entry: Entry, run: WorkflowRun, notes: Mapping[str, list[str]]) -> InboxItem:
+    """`notes` are those of its agents."""
+    failures = " ".join(f"Step {step.name}: {step.error}" for step in run.steps if step.error)
+    summary = failures or ", ".join(f"{step.name} {step.status}" for step in run.steps)
+    if entry.kind == "failed":
+        command = _command("workflow", "retry", *_operand(run.id))
+    else:
+        command = _command("wait", f"--group={run.id}")
+    item = _of_entry(entry, run.workflow, "", summary, command)
+    for agent, own in notes.items():
+        item.notes = with_all(item.notes, for_parent(tuple(own), agent, ()))
+    return item
 
 
 def of_schedule(entry: Entry, schedule: Schedule) -> InboxItem:
@@ -66,7 +83,9 @@ def _take_work(record: AgentRecord) -> str:
         return _resume(record) or _command("diff", record.id)
     if landing and landing.reason:
         into = [f"--into={landing.into}"] if landing.into else []
-        return _command("merge", "--fix", *into, record.id)
+        if landing.state == "conflict" and not landing.mendable:
+            return _command("diff", record.id)
+        return _command("merge", *["--fix"] * landing.mendable, *into, record.id)
     if record.attempt and record.group:  # only one of them should land
         compare = _command("compare", *_operand(record.group))
         return f"(cd {shlex.quote(record.project)} && {compare})"

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from subagent_protocol import events
 from subagent_protocol.doctor import Finding
@@ -28,7 +28,11 @@ log = logging.getLogger(__name__)
 
 COMMAND_SECONDS = 15
 _REQUESTS = frozenset({events.APPROVAL_REQUESTED, events.QUESTION_ASKED})
-_NEWS = _REQUESTS | events.FINAL | {events.MERGE_FAILED, events.WORKFLOW_DONE, events.SCHEDULE_DUE}
+_NEWS = (
+    _REQUESTS
+    | events.FINAL
+    | {events.MERGED, events.MERGE_FAILED, events.WORKFLOW_DONE, events.SCHEDULE_DUE}
+)
 
 
 class InboxNotifier:
@@ -52,6 +56,8 @@ class InboxNotifier:
         self._clock = asyncio.get_running_loop().time
         self._news: set[str] = set()
         """The ids of what may have entered the inbox."""
+        self._watched_requests: set[str] = set()
+        """The agents whose requests are unannounced, because a client was watching."""
         self._first_news = 0.0
         self._has_request = False
         self._changed = asyncio.Event()
@@ -59,9 +65,11 @@ class InboxNotifier:
         self._fault: str | None = None
         self._told_of_no_desktop = False
         bus.observe(_NEWS, self._notice)
+        bus.on_listener_gone = lambda: self._look_at_requests(self._watched_requests)
 
     async def run(self) -> None:
         """Until it is cancelled."""
+        self._look_at_requests(self._live)  # an earlier daemon may not have announced them
         while True:
             await self._until_due()
             ids, first = self._news, self._first_news
@@ -84,10 +92,25 @@ class InboxNotifier:
 
     def _notice(self, name: str, data: Wire, scope: Scope) -> None:
         item = data.id if isinstance(data, WorkflowRun | Schedule) else scope.agent
-        if item and not self._is_watched(item, name, scope):
+        if item:
+            self._take(item, name, scope)
+
+    def _look_at_requests(self, ids: Iterable[str]) -> None:
+        self._watched_requests = set()
+        for agent in filter(None, map(self._live.get, ids)):
+            if agent.requests.approval:
+                self._take(agent.record.id, events.APPROVAL_REQUESTED, agent.state.scope)
+            elif agent.record.question:
+                self._take(agent.record.id, events.QUESTION_ASKED, agent.state.scope)
+
+    def _take(self, item: str, name: str, scope: Scope) -> None:
+        self._watched_requests.discard(item)
+        if not self._is_watched(item, name, scope):
             self._first_news = self._first_news if self._news else self._clock()
             self._news.add(item)
             self._has_request |= name in _REQUESTS
+        elif name in _REQUESTS:
+            self._watched_requests.add(item)
         if self._news:
             self._changed.set()
 

@@ -67,6 +67,9 @@ class InboxService:
             self._store.dismiss(entry.id, entry.version)
             if entry.subject == "agent":
                 self._agents.mark_read(entry.id)
+            elif entry.subject == "workflow":
+                for agent in await self._store.unseen_steps(entry.id):
+                    self._agents.mark_read(agent)
         await self._agents.change_stored()
         return Dismissed([entry.id for entry in entries])
 
@@ -127,5 +130,6 @@ class InboxService:
             elif entry.subject == "workflow":
                 with suppress(RpcError):
                     run = await (await self._workflows.manager()).get(WorkflowRunRef(id=entry.id))
-                    found.append(items.of_workflow(entry, run))
+                    steps = await self._store.unseen_steps(run.id)
+                    found.append(items.of_workflow(entry, run, steps))
         return found

@@ -9,9 +9,15 @@ from subagentd.git.landing.target import Target
 from subagentd.git.refusal import Mendable, refusal
 from subagentd.git.trees import Tree
 from subagentd.landing.orders import Candidate
+from subagentd.run.state import RunState
 
 MAX_FIXES = 2
 _LISTED_FILES = 100
+
+
+def can_be_asked(state: RunState) -> bool:
+    runner, is_spent = state.record.runner, state.progress.spent.reached(state.spec.caps)
+    return not (is_spent or (runner and "resume" in runner.lacks))
 
 
 async def prepare(

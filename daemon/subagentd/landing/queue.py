@@ -133,7 +133,7 @@ class MergeQueue:
             for note in verdict.notes:
                 state.note(note)
         else:
-            state.set_landing(_left_out(state.record, entry.order.target, verdict))
+            state.set_landing(_left_out(state, entry.order.target, verdict))
             state.emit(events.MERGE_FAILED, stayed_out(verdict))
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
@@ -282,7 +282,8 @@ def stayed_out(error: RpcError) -> StayedOut:
     )
 
 
-def _left_out(record: AgentRecord, target: Target | None, error: RpcError) -> Landing | None:
+def _left_out(state: RunState, target: Target | None, error: RpcError) -> Landing | None:
+    record = state.record
     if not (record.worktree and record.worktree.branch):
         return None
     is_conflict = isinstance(error, Mendable) and error.kind is ErrorKind.conflict
@@ -291,6 +292,7 @@ def _left_out(record: AgentRecord, target: Target | None, error: RpcError) -> La
         target.name if target else None,
         None,
         error.message,
+        mendable=isinstance(error, Mendable) and fixing.can_be_asked(state),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from subagent_protocol import events, merges
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.merges import Merged
+from subagent_protocol.notes import NOTHING_CHECKED
 from subagentd.agents.registry import AgentRegistry
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.events.bus import EventBus
@@ -26,7 +27,6 @@ from subagentd.store.events import Scope
 from subagentd.util.uninterrupted import uninterrupted
 
 T = TypeVar("T")
-NOTHING_CHECKED = "Nothing was checked. Give --check, or set the project's `check`."
 
 
 class MergeServices(NamedTuple):

@@ -6,7 +6,7 @@ from functools import partial
 
 from subagent_protocol.params import RunOptions
 from subagent_protocol.records import AgentRecord
-from subagent_protocol.workflows import RetryWorkflow, RunWorkflow, WorkflowRun, WorkflowRunRef
+from subagent_protocol.workflows import RetryWorkflow, RunWorkflow, StopWorkflow, WorkflowRun
 from subagentd.agents.registry import AgentRegistry
 from subagentd.landing.queue import MergeQueue
 from subagentd.rpc.connection import RequestContext
@@ -83,7 +83,9 @@ class Disconnects:
 
     def _stop_workflow(self, run_id: str) -> None:
         async def stop() -> None:
-            await (await self._workflows.manager()).stop(WorkflowRunRef(id=run_id))
+            await (await self._workflows.manager()).stop(
+                StopWorkflow(id=run_id, disconnecting=True)
+            )
 
         if self._workflows.is_open(run_id):
             self._tasks.start(stop())

@@ -21,7 +21,8 @@ from subagentd.run.context import KeyAwaited, Models, ModelSource, RunContext
 from subagentd.run.inputs import as_context
 from subagentd.run.mailbox import Mailbox
 from subagentd.run.meter import Meter
-from subagentd.run.outcome import CannotGoOn, Outcome
+from subagentd.run.notes import on_branch
+from subagentd.run.outcome import PARENT_ENDED, STOPPED, CannotGoOn, Outcome
 from subagentd.run.phases import Phase
 from subagentd.run.provider_waits import ProviderWaits
 from subagentd.run.requests import Requests
@@ -137,7 +138,7 @@ class Agent:
         if self.state.progress.outcome:
             return
         self.state.decide(outcome)
-        stop_all(self.children.values())
+        self._stop_children()
         if self.task:
             self._services.batcher.do(self._cancel)
             return
@@ -293,8 +294,22 @@ class Agent:
         cause = f"A fault in the daemon ({type(error).__name__}); its log has the details."
         return Outcome(Status.ERROR, Reason.INTERNAL, cause)
 
+    def _stop_children(self) -> list["Agent"]:
+        is_asked_for = self.state.progress.outcome == STOPPED
+        return stop_all(self.children.values(), STOPPED if is_asked_for else PARENT_ENDED)
+
+    def _take_child_branch(self, child: str, branch: str) -> None:
+        """Whoever owns the tree that it was started from may yet merge it."""
+        state = self.state
+        if state.spec.tree:
+            state.set_child_branches({**(state.progress.child_branches or {}), child: branch})
+        elif self.parent:
+            self.parent._take_child_branch(child, branch)
+        else:
+            state.note(on_branch(child, branch))
+
     async def _end_children(self) -> None:
-        if children := stop_all(self.children.values()):
+        if children := self._stop_children():
             await asyncio.wait([child.ended for child in children])
 
     def _finish(self) -> None:
@@ -305,6 +320,8 @@ class Agent:
         self.state.finish(self.transcript.last_text, unread=not self.parent)
         if parent := self.parent:
             parent.state.take_notes_of(record)
+            if record.landing and record.worktree and record.worktree.branch:
+                parent._take_child_branch(record.id, record.worktree.branch)
             parent.mailbox.add_report(record.id, report(record))
             parent.state.remove_child(record.id)
             del parent.children[record.id]
@@ -314,12 +331,12 @@ class Agent:
         self._slot.release()
 
 
-def stop_all(agents: Iterable[Agent]) -> list[Agent]:
+def stop_all(agents: Iterable[Agent], outcome: Outcome) -> list[Agent]:
     """The queued ones go first, so that none takes a slot that another frees; oldest first."""
     stopping = [agent for agent in agents if not agent.ended.done()]
     stopping.sort(key=lambda agent: agent.record.status is not Status.QUEUED)
     for agent in stopping:
-        agent.stop(Outcome(Status.STOPPED))
+        agent.stop(outcome)
     return stopping
 
 

@@ -14,6 +14,7 @@ from subagent_protocol.notes import (
     tallied,
     tally,
 )
+from subagent_protocol.records import AgentRecord
 from subagentd.policy.secrets import CONTEXT_CHARS, Mask
 
 Notes = tuple[str, ...]
@@ -77,6 +78,15 @@ def with_all(notes: Notes, more: Iterable[str], *, is_late: bool = False) -> Not
 def as_earlier(notes: Notes) -> Notes:
     """For the next run."""
     return with_all((), (EARLIER + note.removeprefix(EARLIER) for note in notes), is_late=True)
+
+
+def on_end(child: AgentRecord) -> Notes:
+    """Its parent may not mention a failure."""
+    return (f"It ended as {child.status}. {child.error}",) if child.error else ()
+
+
+def on_branch(child: str, branch: str) -> str:
+    return f"The work of its subagent {child} is left on the branch {branch}."
 
 
 def for_parent(notes: Notes, child: str, parents: Notes) -> list[str]:

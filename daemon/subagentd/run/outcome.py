@@ -11,6 +11,9 @@ class Outcome(NamedTuple):
     error: str | None = None
 
 
+STOPPED = Outcome(Status.STOPPED)
+"""On request. A stop that no one asked for has an `error`, by which the inbox knows it."""
+PARENT_ENDED = Outcome(Status.STOPPED, None, "Its parent ended first.")
 CALLER_GONE = Outcome(Status.STOPPED, Reason.DISCONNECTED, "The command that started it has ended.")
 DAEMON_GONE = CALLER_GONE._replace(error="The daemon ended, and with it its caller's connection.")
 

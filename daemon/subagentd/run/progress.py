@@ -101,6 +101,8 @@ class Progress(Wire, kw_only=True):
     unchecked_outcome: Outcome | None = field(default=None, name="answered")
     """The runner is done, and its answer is being checked."""
     schema_mismatches: int = field(default=0, name="misfits")
+    child_branches: dict[str, str] | UnsetType = UNSET
+    """By agent, the branches that were started from its tree, and that its work may not hold."""
     start_hooks_ran: bool | UnsetType = UNSET
     stop_hook_objections: int | UnsetType = UNSET
     retrying_since: Timestamp | UnsetType = UNSET

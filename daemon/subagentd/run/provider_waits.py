@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from subagent_protocol.events import Retrying
+from subagent_protocol.notes import WAITED
 from subagent_protocol.records import Reason, Retry, Status
 from subagent_protocol.wire import now
 from subagentd.providers.base import Model, ProviderBusy, ProviderError
@@ -18,7 +19,6 @@ from subagentd.run.transcript import Transcript
 from subagentd.run.waits import Waits
 from subagentd.util.moment import Moment
 
-WAITED = "It waited for a provider"
 _REFRESH_SECONDS = 10.0
 _GRACE_SECONDS = 60.0
 """After a restart, for the network to come up."""
@@ -73,7 +73,7 @@ class ProviderWaits:
         self._require_time(gates)
         attempts = error.attempts if isinstance(error, ProviderBusy) else 0
         pause = min(gate.pause_left for gate in gates)
-        self._transcript.retrying(Retrying(attempts, round(pause * 1000), self._cause))
+        self._transcript.retrying(Retrying(attempts, round(pause * 1000), self._cause, waits=True))
         return await self._park(gates)
 
     async def resume(self, model: Model, retry: Retry) -> None:

@@ -125,10 +125,10 @@ class Requests:
 
     def answer_question(self, answer: Answered) -> None:
         if question := self.question:
+            self._state.answer_question(answer, answer.answer or NO_ANSWER)
             if answer.by in _WHY_NOT:
                 note = f"{UNANSWERED}{_WHY_NOT[answer.by]}. The question: {question.text}"
-                self._state.note(note, announce=False)
-            self._state.answer_question(answer, answer.answer or NO_ANSWER)
+                self._state.note(note)
             self._wake()
 
     def close(self, by: Literal["deadline", "end"]) -> None:
@@ -191,10 +191,9 @@ class Requests:
         raise Denied(f"Not run. {said}.{DO_WITHOUT}", is_noted=True)
 
     def _note_answer(self, need: Need, answer: ApprovalAnswered) -> None:
-        """The change of status that follows announces it."""
         why_not = _WHY_NOT.get(answer.by, "The user refused")
         said = f" They said: {answer.message}" if answer.message else ""
-        self._state.note(_note_on(need, why_not) + said, announce=False)
+        self._state.note(_note_on(need, why_not) + said)
 
     async def _ask_in_turn(self, need: Need, why: str) -> ApprovalAnswered | None:
         """None if a grant has come to cover it meanwhile."""

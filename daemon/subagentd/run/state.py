@@ -277,18 +277,19 @@ class RunState:
             self.record.runner = runner
             self._updated()
 
-    def note(self, text: str, once: str = "", *, announce: bool = True) -> None:
+    def note(self, text: str, once: str = "") -> None:
         """Tell the person, unless a note of this run already starts with `once`.
 
         Give the text whole: it is masked before it is cut.
         """
         is_listed = self._add_note(text, once)
-        if is_listed and announce and self.phase is not Phase.ENDING:  # else a later event tells it
+        if is_listed and self.phase is not Phase.ENDING:  # else a later event tells it
             self._updated()
 
     def take_notes_of(self, child: AgentRecord) -> None:
-        for text in notes.for_parent(child.notes, child.id, self.record.notes):
-            self._add_note(text)
+        passed = notes.for_parent((*notes.on_end(child), *child.notes), child.id, self.record.notes)
+        for text in passed:
+            self.note(text)
 
     def replace_note(self, start: str, text: str | None) -> None:
         starts = start, EARLIER + start
@@ -326,6 +327,10 @@ class RunState:
 
     def remove_child(self, child_id: str) -> None:
         self.progress.children.remove(child_id)
+        self._save()
+
+    def set_child_branches(self, branches: dict[str, str]) -> None:
+        self.progress.child_branches = branches or UNSET
         self._save()
 
     def count_descendant(self) -> None:

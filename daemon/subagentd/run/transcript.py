@@ -111,7 +111,7 @@ class Transcript:
 
     def wasted(self, usage: Usage, *, is_estimate: bool) -> None:
         if is_estimate:
-            self._state.note(CUT_OFF, announce=False)
+            self._state.note(CUT_OFF)
         self._meter.add(usage)
 
     def discard_stream(self) -> None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from subagent_protocol.environment import with_companions
 from subagent_protocol.errors import RpcError
 from subagent_protocol.records import Reason, Status, Worktree
-from subagentd.git import changed_tests
+from subagentd.git import changed_tests, child_branches
 from subagentd.git.dependency_notice import dependency_notice
 from subagentd.git.given_files import given_notice
 from subagentd.git.manager import WorktreeManager
@@ -22,6 +22,7 @@ from subagentd.providers.addresses import proxy_for, proxy_variables
 from subagentd.run import commit_message
 from subagentd.run.checkpoints import RunCheckpoints
 from subagentd.run.file_memory import RunFileMemory
+from subagentd.run.notes import on_branch
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.saved_work import update_landing
 from subagentd.run.spec import AgentSpec
@@ -139,8 +140,26 @@ class RunWorkspace:
             await update_landing(self._state, self._worktrees, is_new=record.run == 1)
             if saved.branch and saved.diffstat.files:
                 await self._note_changed_tests(tree, saved)
+            await self._note_child_branches(tree, saved)
             if saved.branch and (parent := self._state.spec.ancestor_tree):
                 await self._worktrees.show_branch(parent, saved.branch, note)
+
+    async def _note_child_branches(self, plan: TreePlan, saved: Worktree) -> None:
+        if not (branches := self._state.progress.child_branches):
+            return
+        work = f"refs/heads/{saved.branch}" if saved.branch else saved.base
+
+        def find(tree: Tree) -> dict[str, str]:
+            return child_branches.not_held(tree.git, work, branches)
+
+        left = branches
+        try:
+            left = await self._worktrees.with_tree(plan, saved, "Branches were not compared", find)
+        except RpcError as error:
+            self._state.note(error.message)
+        self._state.set_child_branches(left)
+        for child, branch in left.items():
+            self._state.note(on_branch(child, branch))
 
     async def _note_changed_tests(self, plan: TreePlan, saved: Worktree) -> None:
         check = self._state.record.check

@@ -18,6 +18,7 @@ from subagentd.config.workflows.definition import Step
 from subagentd.config.workflows.placeholders import ITEM
 from subagentd.events.bus import EventBus
 from subagentd.git.head import read_head
+from subagentd.run.outcome import STOPPED, Outcome
 from subagentd.store.events import Scope
 from subagentd.store.workflow_runs import WorkflowRunStore
 from subagentd.workflows.caller import Caller
@@ -64,13 +65,15 @@ class RunDriver:
         run.completed_at = now()
         self.announce(events.WORKFLOW_DONE, run.state)
 
-    async def stop(self) -> None:
+    async def stop(self, outcome: Outcome = STOPPED) -> None:
         self.run.is_stopping = True
         self._stop_asked.set()
         self._save()
         async with self._starting:
             started = [agent for step in self.run.steps.values() for agent in step.agents]
-            await self._agents.stop(self._group, [*dict.fromkeys([*started, *self._group.members])])
+            await self._agents.stop(
+                self._group, [*dict.fromkeys([*started, *self._group.members])], outcome
+            )
 
     async def _take(self, step: Step) -> None:
         for name in step.needs:

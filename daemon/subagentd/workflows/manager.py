@@ -16,6 +16,7 @@ from subagent_protocol.workflows import (
     ListWorkflowRuns,
     RetryWorkflow,
     RunWorkflow,
+    StopWorkflow,
     WorkflowLimits,
     WorkflowRun,
     WorkflowRunList,
@@ -29,6 +30,7 @@ from subagentd.git.head import read_head
 from subagentd.planning.caps import caps_for
 from subagentd.planning.credentials import CredentialSources
 from subagentd.planning.planner import Planner
+from subagentd.run.outcome import CALLER_GONE, STOPPED
 from subagentd.util.background_tasks import BackgroundTasks
 from subagentd.workflows.caller import Caller
 from subagentd.workflows.driver import DriverServices, RunDriver
@@ -143,10 +145,10 @@ class WorkflowManager:
         runs = await asyncio.to_thread(lambda: [decode(b, type=StoredRun).state for b in bodies])
         return WorkflowRunList(runs)
 
-    async def stop(self, reference: WorkflowRunRef) -> WorkflowRun:
+    async def stop(self, reference: StopWorkflow) -> WorkflowRun:
         run = await self._find(reference.id, reference.cwd)
         if found := self._open.get(run.id):
-            await found.driver.stop()
+            await found.driver.stop(CALLER_GONE if reference.disconnecting else STOPPED)
             await asyncio.wait([found.task])
             await self._store.change_stored()
         return await self.get(WorkflowRunRef(id=run.id))

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from subagent_protocol.groups import GroupRef, GroupState
-from subagent_protocol.workflows import WorkflowRunRef
+from subagent_protocol.workflows import StopWorkflow
 from subagentd.admission.groups import Groups
 from subagentd.agents.manager import AgentManager
 from subagentd.agents.registry import AgentRegistry
@@ -81,7 +81,7 @@ class Workflows:
     async def stop_group(self, reference: GroupRef, turn: asyncio.Lock) -> GroupState:
         """Stopping a run's group stops the run, or its next step would start."""
         if self._manager and self._manager.is_open(reference.group):
-            await self._manager.stop(WorkflowRunRef(id=(await self._groups.find(reference)).name))
+            await self._manager.stop(StopWorkflow(id=(await self._groups.find(reference)).name))
         return await self._agents.stop_group(reference, turn)
 
     async def close(self) -> None:

@@ -13,6 +13,7 @@ from subagentd.admission.groups import Group
 from subagentd.agents.manager import AgentManager
 from subagentd.agents.registry import AgentRegistry
 from subagentd.landing.merging import Merging
+from subagentd.run.outcome import Outcome
 
 
 class StepAgents(NamedTuple):
@@ -65,12 +66,12 @@ class StepAgents(NamedTuple):
                 return (await self.registry.latest(agent_id)).record
         return record
 
-    async def stop(self, group: Group, agent_ids: list[str]) -> None:
+    async def stop(self, group: Group, agent_ids: list[str], outcome: Outcome) -> None:
         """The merges first, since the queue may resume an agent to mend one."""
         for agent_id in filter(self.merging.holds, agent_ids):
             with contextlib.suppress(RpcError):  # it has left the queue meanwhile
                 await self.merging.cancel(params.AgentRef(id=agent_id))
-        await self.agents.stop_group(GroupRef(group=group.name), asyncio.Lock())
+        await self.agents.stop_group(GroupRef(group=group.name), asyncio.Lock(), outcome)
 
 
 def can_go_on(record: AgentRecord | None) -> bool:

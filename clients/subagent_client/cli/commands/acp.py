@@ -22,4 +22,4 @@ def acp() -> None:
     from subagent_client.acp.bridge import serve  # the SDK is slow to import
 
     gc.freeze()  # a collection that walked the SDK would hold up the stream
-    with_client("always")(serve)()
+    with_client("always", lasting=True)(serve)()

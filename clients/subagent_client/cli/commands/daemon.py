@@ -51,7 +51,7 @@ def start() -> None:
     _start()
 
 
-@with_client("always")
+@with_client("always", lasting=True)
 async def _start(client: Client) -> None:
     state = await client.call(methods.DAEMON_STATUS, Params())
     output.note(f"The daemon is running (pid {state.pid}).")
@@ -99,7 +99,8 @@ async def _shut_down(*, drain: bool) -> int:
                 if state := await _status(client):
                     if asked not in (None, state.started_at):
                         return left  # new work has already started the next one
-                    asked, left = state.started_at, state.active_agents
+                    asked = state.started_at
+                    left = state.active_agents - len(state.ending_with_daemon)
                 if drain and state:
                     left = await _drain(client, state)
                 else:
@@ -153,7 +154,8 @@ async def _drain(client: Client, state: DaemonStatus) -> int:
     except asyncio.CancelledError:
         output.note("The daemon goes on draining. To stop it now: subagent daemon stop")
         raise
-    return max(state.active_agents - len(busy), 0)
+    ending = {*state.ending_with_daemon, *(agent.id for agent in busy)}
+    return max(state.active_agents - len(ending), 0)
 
 
 @daemon.command()

@@ -6,8 +6,7 @@ import sys
 
 import click
 
-from subagent_client.cli.options import json_option
-from subagent_client.client import Client
+from subagent_client.cli.options import is_ci_set, json_option, open_client
 from subagent_client.connection import decode
 from subagent_client.display import output
 from subagent_client.errors import DaemonUnavailable, NotRunning
@@ -50,7 +49,10 @@ def _findings() -> list[Finding]:
 
 
 async def _ask_daemon() -> Report:
-    async with asyncio.timeout(ANSWER_SECONDS), Client() as client:
+    async with (
+        asyncio.timeout(ANSWER_SECONDS),
+        open_client("unless-stopped", ".", is_ci_set()) as client,
+    ):
         request = Examine(cwd=client.cwd, env=client.environment())
         return await client.call(methods.DOCTOR, request)
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import click
 
 from subagent_client.cli.attempts import run_attempts, spawn_attempts
-from subagent_client.cli.ci import with_ci_client
+from subagent_client.cli.ci import in_ci, with_ci_client
 from subagent_client.cli.keys import offer_to_save_key
 from subagent_client.cli.merge_watch import after_landing
 from subagent_client.cli.options import with_client
@@ -61,7 +61,7 @@ async def run(client: Client, prompt: str, as_json: bool, **options: Any) -> int
     type=click.File("rb"),
     help="One agent for each line of this file, put where PROMPT has {}.",
 )
-@with_client("always")
+@with_client("always", lasting=True)
 async def spawn(
     client: Client, prompt: str, as_json: bool, each: BinaryIO | None, **options: Any
 ) -> int | None:
@@ -160,7 +160,7 @@ async def _follow_foreground(
                         break
         except asyncio.CancelledError:
             interrupted = True
-            record = await client.abort((await accepted).id)
+            record = await client.abort((await accepted).id, disconnecting=in_ci())
         shown = progress.finish(record.result or "")
     if as_json:
         [record] = await after_landing(client, [record], after=after)

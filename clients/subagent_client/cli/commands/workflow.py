@@ -22,9 +22,9 @@ from subagent_protocol.workflows import (
     ListWorkflows,
     RetryWorkflow,
     RunWorkflow,
+    StopWorkflow,
     WorkflowInfo,
     WorkflowRun,
-    WorkflowRunRef,
 )
 
 model_option = click.option("-m", "--model", help="For the steps that name none.")
@@ -91,7 +91,7 @@ async def retry(
 @with_client()
 async def stop(client: Client, run_id: str) -> None:
     """Stop a run, with its agents and their merges."""
-    stopped = await client.call(methods.WORKFLOW_STOP, WorkflowRunRef(id=run_id, cwd=client.cwd))
+    stopped = await client.call(methods.WORKFLOW_STOP, StopWorkflow(id=run_id, cwd=client.cwd))
     report_run(stopped)
 
 
@@ -153,7 +153,8 @@ async def _follow(client: Client, started: WorkflowRun, background: bool, as_jso
         return await print_group(client, started.id, as_json=as_json)
     except asyncio.CancelledError:
         if in_ci():
-            report_run(await client.call(methods.WORKFLOW_STOP, WorkflowRunRef(id=started.id)))
+            stop = StopWorkflow(id=started.id, disconnecting=True)
+            report_run(await client.call(methods.WORKFLOW_STOP, stop))
         else:
             output.note(f"The run goes on. To stop it: subagent workflow stop {started.id}")
         raise

@@ -14,7 +14,12 @@ from subagent_protocol.settings import Diagnostic, Settings
 from subagent_protocol.spelling import fold
 from subagentd.config.formats.json_file import BadFile, read_object, write_object
 
-_SWITCH = {"on": "on", "true": "on", "off": "off", "false": "off"}
+_SWITCH = {
+    **dict.fromkeys(("on", "true", "yes", "y", "1", "enable", "enabled", "always"), "on"),
+    **dict.fromkeys(
+        ("off", "false", "no", "n", "0", "disable", "disabled", "never", "none"), "off"
+    ),
+}
 
 
 @cache
@@ -36,7 +41,7 @@ def normalise(key: str, value: Any, *, raise_to_minimum: bool = False) -> Any:
     minimum = getattr(msgspec.inspect.type_info(kind), "ge", None)
     if key == "sandbox" and isinstance(value, bool | str):
         value = {True: "on", False: "off"}.get(value) if isinstance(value, bool) else value.lower()
-    if key == "notify":
+    if key == "notify" and value is not None:
         value = _SWITCH.get(str(value).strip().lower(), value)
         if is_secret("", str(value)):  # settings are stored, and sent to every client
             raise ValueError("notify seems to hold a secret. Put it in a script, and name that.")

@@ -130,7 +130,7 @@ class SettingsManager:
         warnings = [f"However, {problem.message}." for problem in entries.problems]
         if value is not None and effective != value and key not in RULE_KEYS:
             warnings.append(f"The project asks for {_show(value)}, but the user's value bounds it.")
-        elif isinstance(asked, int) and asked != value:
+        elif type(asked) is type(value) is int and asked != value:
             warnings.append(f"It cannot be {asked}.")
         persisted = True
         try:
