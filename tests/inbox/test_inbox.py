@@ -223,3 +223,10 @@ def test_an_upgrade_finds_the_branches_that_were_open(root):
     with closing(schema.open_current(root / "db")) as db:
         found = [landing for (landing,) in db.execute("SELECT landing FROM agents ORDER BY id")]
     assert found == ["unmerged", "merged", None, None]
+
+
+async def test_a_note_is_announced_even_if_the_status_stays(rpc):
+    asks = call("bash", command="true", needs="unsandboxed"), call("ask_parent", question="Which?")
+    await rpc.run(steps(*asks), unattended=True)
+    notes = [event["data"].get("notes", []) for event in rpc.seen("updated")]
+    assert [each[-1].split(":")[0] for each in notes if each] == ["Denied", "Unanswered"]

@@ -54,7 +54,8 @@ async def test_with_no_client_it_waits_in_sight_and_is_denied_at_the_deadline(da
     await rpc.wait(agent)
     await rpc.call("events.subscribe", after=0, id=agent)
     await rpc.event("completed")
-    assert [event["data"]["status"] for event in rpc.seen("updated")] == ["waiting", "running"]
+    told = [(event["data"]["status"], "notes" in event["data"]) for event in rpc.seen("updated")]
+    assert told == [("waiting", False), ("waiting", True), ("running", True)]
     assert rpc.seen("approval_answered")[0]["data"]["by"] == "deadline"
     assert "No one answered" in (await rpc.tool_results(agent))[0]["content"]
     assert not (repo / "log").exists()
