@@ -7,7 +7,7 @@ import time
 import pytest
 
 from subagentd.providers.gate import Gate
-from subagentd.util.moment import Moment
+from subagentd.util.wall_clock import Moment
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_a_clock_that_is_set_back_makes_no_wait_longer(pass_time):
     assert 0 < moment.seconds_left <= 10
 
 
-async def test_after_a_restart_the_earliest_next_try_counts():
+async def test_after_a_restart_the_earliest_pause_counts():
     gate = Gate(shortest_pause=1)
     for seconds in (300, 100, 200):
         gate.restore(Moment.after(seconds), "limited")

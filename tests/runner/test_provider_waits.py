@@ -1,7 +1,9 @@
 """Runs that wait for a provider which is limited, overloaded or out of reach."""
 
+import contextlib
 import json
 import signal
+import sqlite3
 
 import pytest
 
@@ -51,6 +53,18 @@ async def test_parked_runs_hold_no_slot_send_nothing_and_outlast_restarts(idle_d
     assert (len(model.bodies), (await rpc.get(dependent))["reason"]) == (2, "dependency")
     stopped = await rpc.call("agents.abort", id=agents[0])
     assert (stopped["status"], stopped.get("retry")) == ("stopped", None)
+
+
+async def test_a_restart_keeps_the_pause_and_not_the_guess_at_the_line(idle_daemon, rpc):
+    agent = await rpc.spawn(steps(limit(1) | {"times": 2}))
+    await parked(rpc, agent)
+    await idle_daemon.stop()
+    with contextlib.closing(sqlite3.connect(idle_daemon.home / "state/subagentd.db")) as db, db:
+        record = json.loads(db.execute("SELECT record FROM agents").fetchone()[0])
+        record["retry"]["at"] += 3_600_000
+        db.execute("UPDATE agents SET record = ?", (json.dumps(record).encode(),))
+    await idle_daemon.start()
+    assert (await (await idle_daemon.connect()).wait(agent))["status"] == "completed"
 
 
 async def test_a_parked_run_goes_on_with_its_steering_and_says_that_it_waited(rpc, model):

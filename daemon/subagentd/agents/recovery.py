@@ -20,7 +20,7 @@ from subagentd.run.outcome import DAEMON_GONE, Outcome
 from subagentd.run.state import RunState
 from subagentd.store.database import Database
 from subagentd.store.queries import last_event_time
-from subagentd.util.moment import Moment
+from subagentd.util.wall_clock import Moment
 
 MAX_CRASHES = 3
 HEARTBEAT_SECONDS = 60

@@ -38,7 +38,7 @@ class KeyOffers:
         """Only for a few seconds, since a key may also be saved meanwhile."""
         if self.envs is known:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min(deadline.seconds_left, Moment.STEP)):
+                async with asyncio.timeout(deadline.next_look):
                     await self.arrived.wait()
 
 

@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Iterator
 
-from subagentd.util.moment import Moment
+from subagentd.util.wall_clock import STEP_SECONDS, Moment
 
 _FAILURES_TO_CLOSE = 3
 _TAKEN_TO_OPEN = 64
@@ -130,7 +130,7 @@ class Gate:
             self._close(asked or max(guess, self._shortest_pause), cause, was_asked=bool(asked))
 
     def restore(self, opens: Moment, cause: str) -> None:
-        """From the next tries that an earlier daemon named. The earliest was the first in line."""
+        """From the pauses that the runs before a restart knew. A probe corrects the earliest."""
         if not self.round:
             self._close(opens.seconds_left, cause, was_asked=False)
             self._is_restored = True
@@ -184,7 +184,7 @@ class Gate:
             self._timer.cancel()
         while self._line:
             if seconds := self._held_for():
-                step = min(seconds + 0.001, Moment.STEP)
+                step = min(seconds + 0.001, STEP_SECONDS)
                 self._timer = asyncio.get_running_loop().call_later(step, self._advance)
                 return
             del self._line[place := next(iter(self._line))]

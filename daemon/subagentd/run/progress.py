@@ -107,6 +107,8 @@ class Progress(Wire, kw_only=True):
     stop_hook_objections: int | UnsetType = UNSET
     retrying_since: Timestamp | UnsetType = UNSET
     """When it began to wait for a provider, which has not answered it since."""
+    paused_until: Timestamp | UnsetType = UNSET
+    """When that provider may be asked again. The record's `retry` adds a guess at the line."""
     busy_model: BusyModel | UnsetType = UNSET
     """The model that it prefers, until some model has answered."""
     waited_ms: int | UnsetType = UNSET

@@ -17,7 +17,7 @@ from subagentd.run.progress import BusyModel
 from subagentd.run.state import RunState
 from subagentd.run.transcript import Transcript
 from subagentd.run.waits import Waits
-from subagentd.util.moment import Moment
+from subagentd.util.wall_clock import Moment
 
 _REFRESH_SECONDS = 10.0
 _GRACE_SECONDS = 60.0
@@ -79,7 +79,7 @@ class ProviderWaits:
     async def resume(self, model: Model, retry: Retry) -> None:
         """Go on with a wait that an earlier daemon began. Raises CannotGoOn."""
         gate, self._cause = self._limits.gate(model), retry.cause
-        gate.restore(Moment(retry.at / 1000), retry.cause)
+        gate.restore(Moment((self._state.progress.paused_until or 0) / 1000), retry.cause)
         try:
             await self._park({gate: model})
         except ProviderError as error:
@@ -109,7 +109,9 @@ class ProviderWaits:
             return
         seconds = min(gate.expected_wait(place) for gate in gates)
         since = self._state.progress.retrying_since or now()
-        self._state.set_retry(Retry(now() + round(seconds * 1000), since, self._cause))
+        pause = min(gate.pause_left for gate in gates)
+        retry = Retry(now() + round(seconds * 1000), since, self._cause)
+        self._state.set_retry(retry, paused_until=now() + round(pause * 1000))
 
     def _seconds_left(self) -> float:
         most = self._max_hours() * 3600

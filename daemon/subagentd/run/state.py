@@ -136,10 +136,10 @@ class RunState:
         if self._move(Event.WAIT) is Phase.WAITING:
             self._set_status(Status.WAITING, reason)
 
-    def set_retry(self, retry: Retry) -> None:
+    def set_retry(self, retry: Retry, paused_until: int) -> None:
         """The record shows it for as long as the run waits for the reason `rateLimit`."""
         is_news, self.record.retry = retry != self.record.retry, retry
-        self.progress.retrying_since = retry.since
+        self.progress.retrying_since, self.progress.paused_until = retry.since, paused_until
         if is_news and self.record.reason is Reason.RATE_LIMIT:
             self._updated()
 
@@ -152,7 +152,7 @@ class RunState:
             self.set_busy_model(None)
         if since := self.progress.retrying_since:
             self.progress.waited_ms = (self.progress.waited_ms or 0) + max(0, now() - since)
-            self.progress.retrying_since = UNSET
+            self.progress.retrying_since = self.progress.paused_until = UNSET
             self._save()
 
     def decide(self, outcome: Outcome) -> None:

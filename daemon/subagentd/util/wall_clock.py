@@ -12,8 +12,6 @@ _SHORTEST_SECONDS = 0.001
 class Moment:
     """It has come when either clock says so: one stands still in sleep, and one can be set back."""
 
-    STEP = STEP_SECONDS
-
     __slots__ = ("_steady", "_wall")
 
     def __init__(self, unix_time: float) -> None:
