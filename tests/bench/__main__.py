@@ -15,6 +15,7 @@ from statistics import median
 from typing import NamedTuple
 
 from tests.bench import features
+from tests.bench.peers import bill
 from tests.bench.stage import open_stage
 
 DRIVERS = Path(__file__).parent / "peers"
@@ -30,6 +31,9 @@ FIGURES = {
     "fleet": ("rss_mib_per_agent", "idle_rss_mib", "cold_start_s"),
     "worktree": ("first_batch_s", "second_batch_s"),
     "request": ("bytes",),
+    "bill_long": ("millions",),
+    "bill_fanout": ("millions",),
+    "bill_short": tuple(f"{turns}_turns" for turns in bill.SHORT_TURNS),
 }
 
 
@@ -96,7 +100,7 @@ def row(rounds, drivers, figure):
     text = "".join(f"{median(column):14.3f}" if column else f"{'-':>14}" for column in columns)
     pairs = [(each[PI], each[OURS]) for each in found if PI in each]
     if ratios := [pi / ours if ours > 0 else math.inf for pi, ours in pairs]:
-        text += f"{median(ratios):12.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
+        text += f"{median(ratios):12.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
     return text
 
 
@@ -107,7 +111,7 @@ async def time_feature(name):
 
 
 def main():
-    known = [*FIGURES, *(module.name for module in pkgutil.iter_modules(features.__path__))]
+    known = [*FIGURES, "bill", *(module.name for module in pkgutil.iter_modules(features.__path__))]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=HEADLINE, help=" ".join(known))
     parser.add_argument("--runs", type=int, default=3)
@@ -120,6 +124,9 @@ def main():
     options = parser.parse_args()
     if unknown := set(options.names) - set(known):
         parser.error(f"no such benchmark: {', '.join(unknown)}")
+    if "bill" in options.names:
+        options.names.remove("bill")
+        compare(bill.NAMES, 1, options.peers)
     if workloads := [name for name in options.names if name in FIGURES]:
         compare(workloads, options.runs, options.peers)
     for name in options.names:
