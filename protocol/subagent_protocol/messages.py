@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from msgspec import UNSET, UnsetType
+
 from subagent_protocol.records import Usage
 from subagent_protocol.wire import Timestamp, Wire
 
@@ -48,6 +50,18 @@ class UserMessage(Wire, tag="user", tag_field="role"):
     images: tuple[Image, ...] = ()
 
 
+class StopDetails(Wire):
+    """The provider's `reason` for a `refusal` or a `length`.
+
+    `cutCall` names the tool of an unfinished call, which was dropped. With `windowFull`, the limit
+    was the context window.
+    """
+
+    reason: str
+    cut_call: str | None = None
+    window_full: bool = False
+
+
 class AssistantMessage(Wire, tag="assistant", tag_field="role"):
     """A `stopReason` of `cut` marks the text that had arrived when the run ended."""
 
@@ -56,6 +70,7 @@ class AssistantMessage(Wire, tag="assistant", tag_field="role"):
     stop_reason: StopReason
     usage: Usage
     time: Timestamp
+    stop_details: StopDetails | UnsetType = UNSET
 
     @property
     def text(self) -> str:

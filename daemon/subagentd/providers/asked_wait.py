@@ -57,7 +57,7 @@ def asked_wait(
 
 
 def _from_headers(headers: Mapping[str, str], now: float) -> float | None:
-    for name in ("retry-after-ms", "x-ms-retry-after-ms"):
+    for name in ("retry-after-ms", "x-ms-retry-after-ms", "x-amz-retry-after"):
         if (milliseconds := _number(headers.get(name, ""))) is not None:
             return milliseconds / 1000
     return _seconds(headers.get("retry-after", ""), now)

@@ -19,6 +19,8 @@ class Model(Struct, frozen=True, kw_only=True):
     provider: str
     id: str
     api: str
+    api_is_default: bool = False
+    """Whether models.json leaves the API open."""
     base_url: str
     api_key: str | None = None
     secret_variables: frozenset[str] = frozenset()
@@ -83,7 +85,9 @@ class StreamSink(Protocol):
         """An attempt that gave no message was billed all the same. Priced, like a message's."""
 
 
-ProviderErrorKind = Literal["overflow", "oversized", "unavailable", "rejected"]
+ProviderErrorKind = Literal[
+    "overflow", "oversized", "unavailable", "blocked", "bad_call", "rejected"
+]
 
 
 class ProviderError(Exception):
@@ -91,7 +95,9 @@ class ProviderError(Exception):
 
     `overflow`: too many tokens for the model, whose `window` the server may have stated.
     `oversized`: too many bytes for the server. `unavailable`: another model might serve, as when
-    quota or retries have run out. `rejected`: anything else, a bad key included.
+    quota or retries have run out. `blocked`: by the provider's policy, which is final.
+    `bad_call`: the server threw the answer away for a faulty tool call. `rejected`: anything else,
+    a bad key included.
     """
 
     def __init__(

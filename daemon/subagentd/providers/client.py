@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from subagent_protocol.wire import ThinkingLevel
+from subagentd.providers.api_choice import ApiChoice
 from subagentd.providers.apis import APIS
 from subagentd.providers.base import Model, ProviderError, ToolSpec
 from subagentd.providers.failures import AttemptFailed
@@ -25,7 +26,8 @@ class ModelClient:
     def __init__(self, policy: RetryPolicy | None = None) -> None:
         self._policy = policy or RetryPolicy()
         self._tools = {name: ToolEncoder(api.request.describe_tools) for name, api in APIS.items()}
-        self._learned: dict[tuple[bytes, str], LearnedOptions] = {}
+        self._learned: dict[tuple[bytes, str, str], LearnedOptions] = {}
+        self._choices: dict[tuple[bytes, str, bool], ApiChoice] = {}
         self._http: Http | None = None
         self._loading = asyncio.Lock()
         self._closed = False
@@ -35,10 +37,15 @@ class ModelClient:
     ) -> Conversation:
         if len(self._learned) > _MAX_LEARNED:
             self._learned.clear()
-        learned = self._learned.setdefault((model.route, model.id), LearnedOptions())
-        api, options = APIS[model.api], RequestOptions(learned)
-        request = api.request(model, system, self._tools[model.api].field(tools), thinking, options)
-        return Conversation(api, model, request, self._ready, self._policy)
+            self._choices.clear()
+        route = model.route
+        choice = self._choices.setdefault((route, model.id, model.api_is_default), ApiChoice(model))
+        learned = self._learned.setdefault((route, model.id, choice.api), LearnedOptions())
+        api, options = APIS[choice.api], RequestOptions(learned)
+        request = api.request(
+            model, system, self._tools[choice.api].field(tools), thinking, options
+        )
+        return Conversation(api, model, request, self._ready, self._policy, choice)
 
     async def fetch_models(self, server: Model) -> bytes:
         """The server's own list, as JSON. Asks once, and raises ProviderError."""

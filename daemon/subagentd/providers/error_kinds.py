@@ -1,6 +1,7 @@
 """Telling from a server's words what kind of error a request met."""
 
 import re
+from collections.abc import Sequence
 
 from subagentd.providers.base import ProviderErrorKind
 
@@ -38,6 +39,36 @@ _NO_MODEL = (
     r"|\bmodel\b.{0,120}(not (be )?found|not exist|decommissioned|retired|no longer (av|supp))"
     r"|no endpoints found"
 )
+_BLOCK_CODES = {
+    *("misalignment_policy_violation", "bio_policy", "cyber_policy"),  # OpenAI
+    "image_content_policy_violation",
+    *("content_filter", "ResponsibleAIPolicyViolation", "ContentFiltered"),  # Azure
+    *("content_policy_violation", "refusal", "moderation"),  # OpenRouter
+    *("data_inspection_failed", "DataInspectionFailed", "1301"),  # Qwen, Z.ai
+}
+# Whole phrases, since errors about access, data regions and parameters say "policy" or "filter".
+_BLOCKED = re.compile(
+    r"blocked by content filtering policy|content violates usage guidelines"  # Anthropic, xAI
+    r"|flagged as potentially violating our usage polic|content exists risk"  # OpenAI, DeepSeek
+    r"|triggering .{0,30}content management policy|ContentPolicyViolationError",  # Azure, LiteLLM
+    re.I,
+)
+_BAD_CALL_CODES = {"tool_use_failed", "output_parse_failed"}  # Groq
+_BAD_CALL = re.compile(r"error parsing tool call|tool call validation failed", re.I)  # Ollama, Groq
+_OPENING_CHARS = 300
+
+
+def answer_fault(
+    status: int | None, message: str, codes: Sequence[str]
+) -> ProviderErrorKind | None:
+    """A policy block or a rejected call. Gateways give these any status."""
+    opening = "" if status == 422 else message[:_OPENING_CHARS]  # a 422 quotes the request
+    if not _BLOCK_CODES.isdisjoint(codes):
+        return "blocked"
+    # Before the phrases of a block, because it quotes what the model wrote.
+    if not _BAD_CALL_CODES.isdisjoint(codes) or _BAD_CALL.search(opening):
+        return "bad_call"
+    return "blocked" if _BLOCKED.search(opening) else None
 
 
 def classify(status: int | None, message: str) -> ProviderErrorKind | None:

@@ -1,6 +1,5 @@
 """One failed attempt, and turning what a server said into a line that a person can read."""
 
-import contextlib
 import html
 import json
 import re
@@ -9,9 +8,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from subagentd.policy.secrets import Secrets
+from subagentd.providers import error_body
 from subagentd.providers.asked_wait import asked_wait
 from subagentd.providers.base import Model, ProviderError, ProviderErrorKind
-from subagentd.providers.error_kinds import classify, may_be_images, stated_window
+from subagentd.providers.error_kinds import answer_fault, classify, may_be_images, stated_window
 from subagentd.providers.text import BAD_JSON
 from subagentd.util.unicode import valid_text
 
@@ -22,7 +22,11 @@ _STATUSES = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
     "authentication_error": 401,
+    "authentication": 401,
+    "invalid_api_key": 401,
+    "payment_required": 402,
     "permission_error": 403,
+    "permission_denied": 403,
     "not_found_error": 404,
     "rate_limit_error": 429,
     "rate_limit_exceeded": 429,
@@ -59,11 +63,7 @@ class AttemptFailed(Exception):
         self.kind: ProviderErrorKind = kind or ("unavailable" if retry else "rejected")
 
     def explain(self, model: Model) -> str:
-        detail = Secrets(model.secrets, short_words=True).hide(self.detail)
-        detail = " ".join(valid_text(detail).split())
-        if len(detail) > MAX_MESSAGE_CHARS:
-            detail = detail[:MAX_MESSAGE_CHARS] + "…"
-        detail = "".join(filter(str.isprintable, detail))
+        detail = readable(model, self.detail)
         return f"{model.provider} {self.summary}" + (f": {detail}" if detail else "")
 
     def to_error(self, model: Model, note: str = "") -> ProviderError:
@@ -98,24 +98,24 @@ def stream_failure(error: Any) -> AttemptFailed:
 
 
 def no_stream_failure(body: bytes, headers: Mapping[str, str]) -> AttemptFailed:
-    """A gateway may send HTTP 200 before it knows, and then a passing error as plain JSON."""
+    """A gateway may send HTTP 200 before it knows, and then an error as plain JSON."""
     summary, message = "answered with no event stream", describe_body(body)
-    with contextlib.suppress(*BAD_JSON):
-        if (status := _status_of(json.loads(body))) and is_transient(status):
-            return _classified(summary, status, message, body.decode(errors="replace"), headers)
+    raw = body.decode(errors="replace")
+    failure = _classified(summary, _status_of(raw), message, raw, headers)
+    if failure.kind in ("blocked", "bad_call") or is_transient(failure.status or 200):
+        return failure
     return AttemptFailed(summary, message, retry=False)
 
 
+def rejected_call(why: str) -> AttemptFailed:
+    return AttemptFailed("rejected the model's tool call", why, retry=False, kind="bad_call")
+
+
 def _status_of(error: Any) -> int | None:
-    if isinstance(error, list) and error:  # Gemini
-        error = error[0]
-    if not isinstance(error, dict):
-        return None
-    if isinstance(error.get("error"), dict):
-        error = error["error"]
-    code, type_name = str(error.get("code")), str(error.get("type"))
-    named = _STATUSES.get(code) or _STATUSES.get(type_name)
-    return int(code) if re.fullmatch(r"[45]\d\d", code) else named
+    for code in error_body.codes([*error_body.layers(error)]):
+        if status := int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUSES.get(code):
+            return status
+    return None
 
 
 def _classified(
@@ -125,13 +125,24 @@ def _classified(
     raw: str,
     headers: Mapping[str, str] | None = None,
 ) -> AttemptFailed:
+    layers, headers = [*error_body.layers(raw)], headers or {}
+    codes = error_body.codes(layers)
+    fault = answer_fault(status, message, codes)
+    if fault == "bad_call":
+        return rejected_call(message)
+    if fault == "blocked":
+        # The reasons come first, so that a long message cannot crowd them out.
+        why = ": ".join(filter(None, [", ".join(error_body.block_reasons(layers)), message]))
+        return AttemptFailed("blocked the request under its policy", why, retry=False, kind=fault)
     # Only the message's start and the codes count: the rest may echo the conversation.
-    codes = re.findall(r'(?<!\\)"(?:code|type)":\s*"(\w+)"', raw)
-    words = " ".join([message[:MAX_MESSAGE_CHARS], *codes[:8]])
+    words = " ".join([message[:MAX_MESSAGE_CHARS], *codes])
     kind = classify(status, words)
     retry = kind is None and (status is None or is_transient(status))
     said, raw = message[:_SEARCHED_CHARS], raw[:_SEARCHED_CHARS]
-    wait = asked_wait(headers or {}, said, raw, time.time(), is_limit=status == 429)
+    wait = asked_wait(headers, said, raw, time.time(), is_limit=status == 429)
+    # A limit or an overload passes, though perhaps not within the seconds that an SDK would wait.
+    if retry and headers.get("x-should-retry") == "false" and status not in (429, 503, 529):
+        retry, kind = False, "unavailable"
     return AttemptFailed(
         summary,
         message,
@@ -141,6 +152,14 @@ def _classified(
         kind=kind,
         blames_images=may_be_images(status, words, kind),
     )
+
+
+def readable(model: Model, said: str) -> str:
+    """A server's words as one short line, without the key."""
+    said = " ".join(valid_text(Secrets(model.secrets, short_words=True).hide(said)).split())
+    if len(said) > MAX_MESSAGE_CHARS:
+        said = said[:MAX_MESSAGE_CHARS] + "…"
+    return "".join(filter(str.isprintable, said))
 
 
 def describe_body(body: bytes) -> str:

@@ -14,8 +14,6 @@ class Preset(Struct, frozen=True):
     to_url: Callable[[str], str] = str.strip
     """Makes an address of the value of the provider's variable in URL_VARIABLES."""
     api: str = DEFAULT_API
-    official_api: str | None = None
-    """Used instead at the vendor's own address. Servers that imitate it seldom have this one."""
     vendor: str | None = None
     """Its name in genai-prices."""
     image_models: str | None = None
@@ -44,7 +42,6 @@ PRESETS = {
     "openai": Preset(
         "https://api.openai.com/v1",
         "OPENAI_API_KEY",
-        official_api="openai-responses",
         vendor="openai",
         image_models=r"gpt-(4o|4\.\d|[5-9])|o3(?!-mini)|o4",
     ),

@@ -11,6 +11,7 @@ from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagentd.config.keys import KeyStore, header_safe
 from subagentd.config.models import ModelEntry, ProviderEntry, RequestLimits
 from subagentd.providers.addresses import URL_VARIABLES, is_local, parse_url, proxy_for
+from subagentd.providers.api_choice import RESPONSES, is_openai
 from subagentd.providers.apis import APIS, DEFAULT_API
 from subagentd.providers.base import Model
 from subagentd.providers.certificates import Certificates
@@ -84,6 +85,7 @@ class Provider:
             provider=self.name,
             id=model_id,
             api=api,
+            api_is_default=not (configured.api or entry.api),
             base_url=base_url,
             api_key=key or None,
             secret_variables=self._secret_variables,
@@ -114,10 +116,9 @@ class Provider:
         return replace(model, api_key=key, secrets=(*model.secrets, key))
 
     def _default_api(self, base_url: str) -> str:
-        if (preset := self._preset) is None:
-            return DEFAULT_API
-        is_official = base_url.rstrip("/") == preset.base_url
-        return preset.official_api if is_official and preset.official_api else preset.api
+        if is_openai(base_url):
+            return RESPONSES
+        return self._preset.api if self._preset else DEFAULT_API
 
     def _bad(self, message: str) -> RpcError:
         return RpcError(ErrorKind.badConfig, f"{self._where}: {message}")

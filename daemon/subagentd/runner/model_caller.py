@@ -13,6 +13,7 @@ from subagent_protocol.events import CompactionReason, DeltaKind, Retrying
 from subagent_protocol.messages import AssistantMessage, Message, UserMessage
 from subagent_protocol.records import Usage
 from subagent_protocol.wire import now
+from subagentd.providers.api_choice import ApiChanged
 from subagentd.providers.base import (
     AnswerCut,
     Model,
@@ -27,6 +28,7 @@ from subagentd.providers.wire.conversation import Conversation
 from subagentd.run.context import RunContext
 from subagentd.run.transcript import Transcript
 from subagentd.runner import compaction
+from subagentd.runner.asking_again import WAS_REJECTED, RejectedCalls
 from subagentd.runner.folder_instructions import FolderInstructions, as_sent
 from subagentd.runner.shortening import fair_share, shortened, size_of
 from subagentd.runner.situations import with_situations
@@ -90,19 +92,30 @@ class ModelCaller:
 
     async def next_reply(self) -> AssistantMessage:
         """Adds the reply, too. Raises ProviderError or OverBudget."""
+        rejected = RejectedCalls()
         while True:
             try:
                 return await self._fit_and_ask()
             except AnswerCut:
                 raise
+            except ApiChanged:
+                await self.open()
             except ProviderError as error:
-                await self._find_a_way(error)
+                model = self._models.current.name
+                if advice := rejected.advice(model, error):
+                    self._transcript.retrying(Retrying(rejected.counts[model], 0, str(error)))
+                    self._state.note(WAS_REJECTED)
+                    self.add(UserMessage(advice, "daemon", now()))
+                else:
+                    await self._find_a_way(error)
 
     async def _find_a_way(self, error: ProviderError) -> None:
         """A fallback comes first, then a wait for any model that was only busy."""
         models, waits, failed = self._models, self._waits, self._models.current
         self._transcript.discard_stream()
         waits.failed(failed, error)
+        if error.kind == "blocked":
+            raise error
         if (error.kind != "rejected" or waits.preferred) and await models.fall_back():
             await self._change_model(models.current, str(error))
             return
@@ -150,6 +163,7 @@ class ModelCaller:
             except ProviderError as error:
                 if error.kind not in TOO_LONG or (overflows := overflows + 1) > MAX_OVERFLOWS:
                     raise
+                self._transcript.discard_stream()
                 self._window.refused(error, self._tokens)
                 if not await self._make_room("overflow", keep_recent=overflows == 1):
                     raise ProviderError(
@@ -181,6 +195,9 @@ class ModelCaller:
             )
         else:
             self._counted = (counted + usage.output, self._conversation.size)
+        if reply.stop_details and reply.stop_details.window_full:
+            self._window.refused(ProviderError("", "overflow"), self._tokens)
+            self._has_overflowed = True
         self._state.set_context(self._tokens)
         return reply
 
@@ -220,6 +237,10 @@ class ModelCaller:
                 notes = await self._notes_on(text)
                 break
             except ProviderError as error:
+                if error.kind in ("blocked", "bad_call"):
+                    self._state.note(NO_NOTES)
+                    notes = None
+                    break
                 if (
                     error.kind not in TOO_LONG
                     or (size := len(text.encode())) <= LEAST_SUMMARISED_BYTES

@@ -16,13 +16,13 @@ from subagentd.providers.wire.answer import (
     PART_BYTES,
     Answer,
     argument_text,
-    broken_off,
-    calls_from,
+    call_from,
     count,
     decode_event,
     ended_early,
 )
 from subagentd.providers.wire.request import Block
+from subagentd.providers.wire.stops import broken_off, stop_of
 from subagentd.util.unicode import valid_text
 
 _COUNTS = (
@@ -31,11 +31,6 @@ _COUNTS = (
     "cache_read_input_tokens",
     "cache_creation_input_tokens",
 )
-_STOPS: dict[str, StopReason] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "refusal",
-}
 
 
 class _Piece(Struct, gc=False):
@@ -51,6 +46,7 @@ class _Piece(Struct, gc=False):
     name: str | None = None
     input: Any = None
     stop_reason: str | None = None
+    stop_details: Any = None
 
 
 class _Start(Struct, gc=False):
@@ -84,7 +80,7 @@ class _PartialBlock:
         start, text = self.start, self.text.whole()
         if start.type == "tool_use":
             arguments = self.arguments.getvalue() or argument_text(start.input or None)
-            return [*calls_from(start.id or "", start.name or "", arguments, cut_short=cut_short)]
+            return [call_from(start.id or "", start.name or "", arguments, cut_short=cut_short)]
         if start.type == "redacted_thinking" and start.data:
             return [Thinking("", {"redacted": valid_text(start.data)})]
         if start.type == "thinking":
@@ -102,7 +98,6 @@ class AnthropicAnswer(Answer):
         self._drafts: list[_PartialBlock] = []
         self._by_index: dict[int, _PartialBlock] = {}
         self._token_counts = [0] * len(_COUNTS)
-        self._stop = ""
 
     def _read(self, events: list[bytes]) -> bool:
         try:
@@ -147,7 +142,10 @@ class AnthropicAnswer(Answer):
             if whole_arguments := event.content_block.input:
                 self._count_output(argument_text(whole_arguments))
         if event.delta and event.delta.stop_reason:
-            self._stop = event.delta.stop_reason
+            self._stop_reason = event.delta.stop_reason
+            if isinstance(details := event.delta.stop_details, dict):
+                said = filter(None, (details.get("category"), details.get("explanation")))
+                self._explanation = ": ".join(map(str, said))
         if usage := event.message.usage if isinstance(event.message, _Start) else event.usage:
             # Later figures are totals, and leave out what has not changed.
             pairs = zip(_COUNTS, self._token_counts, strict=True)
@@ -155,14 +153,12 @@ class AnthropicAnswer(Answer):
 
     def _reported_usage(self) -> Usage:
         fresh, output, read, written = self._token_counts
-        if not self._stop:  # the output is counted only at the end
+        if not self._stop_reason:  # the output is counted only at the end
             output = max(output, self._output_size // BYTES_A_TOKEN)
         return Usage(fresh, output, read, written)
 
     def _content(self) -> tuple[list[Block], StopReason]:
-        if not self._stop:
+        if not self._stop_reason:
             raise ended_early()
-        if self._stop in ("schema_enforcement_failed", "pause_turn"):
-            raise broken_off(f"stop_reason is {self._stop}")
-        stop = _STOPS.get(self._stop, "stop")
+        stop = stop_of(self._stop_reason)
         return [block for draft in self._drafts for block in draft.finish(stop == "length")], stop

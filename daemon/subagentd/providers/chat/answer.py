@@ -6,21 +6,21 @@ from subagent_protocol.messages import StopReason, Text, Thinking
 from subagent_protocol.records import Usage
 from subagentd.providers.base import Model, StreamSink
 from subagentd.providers.chat.calls import CallAssembler
-from subagentd.providers.chat.chunks import DECODER, Part
+from subagentd.providers.chat.chunks import DECODER, Choice, Part
 from subagentd.providers.chat.reasoning_details import ReasoningDetails
+from subagentd.providers.error_body import filtered
 from subagentd.providers.failures import stream_failure
 from subagentd.providers.text import valid_json
 from subagentd.providers.wire.answer import (
     TextAndThinkingAnswer,
-    broken_off,
     decode_event,
     ended_early,
     openai_usage,
 )
 from subagentd.providers.wire.request import Block
+from subagentd.providers.wire.stops import stop_of
 
-_CUT_SHORT = ("length", "max_tokens", "model_length")
-_BROKEN_OFF = ("error", "abort", "insufficient_system_resource")
+_USUAL_ENDS = ("", "stop", "tool_calls")
 
 
 class ChatAnswer(TextAndThinkingAnswer):
@@ -30,7 +30,6 @@ class ChatAnswer(TextAndThinkingAnswer):
         self._details = ReasoningDetails()
         self._calls = CallAssembler()
         self._token_counts: Any = None
-        self._finish = ""
         self._refused = self._done = False
 
     def _read_events(self, events: list[bytes], text: list[str], thinking: list[str]) -> bool:
@@ -46,8 +45,8 @@ class ChatAnswer(TextAndThinkingAnswer):
             if chunk.error:
                 raise stream_failure(chunk.error)
             for choice in chunk.choices or ():
-                if choice.finish_reason:
-                    self._finish = choice.finish_reason
+                if choice.finish_reason or choice.error:
+                    self._read_end(choice)
                 if (delta := choice.delta) is None:
                     continue
                 if content := delta.content:
@@ -74,22 +73,28 @@ class ChatAnswer(TextAndThinkingAnswer):
         self._held_size = self._calls.held_size + self._details.held_size
         return self._done
 
+    def _read_end(self, choice: Choice) -> None:
+        if choice.error:
+            raise stream_failure(choice.error)
+        if self._stop_reason in _USUAL_ENDS:  # a gateway's closing "stop" undoes no other reason
+            # OpenRouter's own reason may hide that of the service behind it.
+            reasons = dict.fromkeys([choice.finish_reason, str(choice.native_finish_reason or "")])
+            self._stop_reason = ": ".join(filter(None, reasons))
+            self._explanation = ", ".join(filtered(choice.content_filter_results))
+
     def _reported_usage(self) -> Usage:
         return openai_usage(self._token_counts, "prompt_tokens", "completion_tokens")
 
     def _content(self) -> tuple[list[Block], StopReason]:
-        finish, text, thinking = self._finish, self._text.whole(), self._thinking.whole()
-        if finish in _BROKEN_OFF or "MALFORMED_FUNCTION_CALL" in finish:
-            raise broken_off(f"finish_reason is {finish}")
-        calls = self._calls.finish(cut_short=finish in _CUT_SHORT)
+        finish, text, thinking = self._stop_reason, self._text.whole(), self._thinking.whole()
+        if self._refused:
+            finish = self._stop_reason = "refusal"
+            self._explanation = text
+        stop = stop_of(finish)
+        calls = self._calls.finish(cut_short=stop == "length")
         if not finish and not (self._done and (text or calls) and self._calls.ends_whole):
             raise ended_early()
 
-        stop: StopReason = "stop"
-        if finish in _CUT_SHORT:
-            stop = "length"
-        elif finish.startswith("content_filter") or self._refused:
-            stop = "refusal"
         content: list[Block] = []
         if details := self._details.whole():
             content.append(Thinking(thinking, {"reasoning_details": valid_json(details)}))

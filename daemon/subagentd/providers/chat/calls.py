@@ -6,7 +6,7 @@ from typing import Any
 from subagent_protocol.messages import ToolCall
 from subagentd.providers.chat.chunks import CallFragment, Function
 from subagentd.providers.text import parse_arguments, valid_json
-from subagentd.providers.wire.answer import PART_BYTES, argument_text, calls_from
+from subagentd.providers.wire.answer import PART_BYTES, argument_text, call_from
 
 
 class _PartialCall:
@@ -81,7 +81,7 @@ class CallAssembler:
             text = draft.arguments.getvalue()
             if text or (draft.name and not draft.may_be_repeat):
                 echo = {"extra_content": valid_json(draft.extra)} if draft.extra else None
-                calls += calls_from(draft.id, draft.name, text, cut_short=cut_short, echo=echo)
+                calls.append(call_from(draft.id, draft.name, text, cut_short=cut_short, echo=echo))
         return calls
 
 

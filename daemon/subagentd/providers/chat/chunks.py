@@ -37,6 +37,9 @@ class Delta(Struct, gc=False):
 class Choice(Struct, gc=False):
     delta: Delta | None = None
     finish_reason: str | None = None
+    native_finish_reason: Any = None
+    content_filter_results: Any = None
+    error: Any = None
 
 
 class Groq(Struct, gc=False):

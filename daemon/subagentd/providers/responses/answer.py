@@ -14,13 +14,13 @@ from subagentd.providers.wire.answer import (
     PART_BYTES,
     TextAndThinkingAnswer,
     argument_text,
-    broken_off,
-    calls_from,
+    call_from,
     decode_event,
     ended_early,
     openai_usage,
 )
 from subagentd.providers.wire.request import Block
+from subagentd.providers.wire.stops import broken_off, stop_of
 from subagentd.util.unicode import valid_text
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
@@ -28,7 +28,6 @@ _THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.d
 _ARGUMENTS = "response.function_call_arguments.delta"
 _ITEM_DONE = "response.output_item.done"
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
-_STOPS: dict[str | None, StopReason] = {"max_output_tokens": "length", "content_filter": "refusal"}
 
 
 class _Part(Struct, gc=False):
@@ -58,6 +57,7 @@ class _Response(Struct, gc=False):
     incomplete_details: _IncompleteDetails | None = None
     usage: Any = None
     error: Any = None
+    error_type: Any = None
 
 
 class _Event(Struct, gc=False):
@@ -117,12 +117,16 @@ class ResponsesAnswer(TextAndThinkingAnswer):
                 self._items.append(item)
             if item.type == "function_call":
                 self._open_calls += -1 if is_done else 1
+                is_whole = is_done and item.status != "incomplete"
+                self._cut_call = None if is_whole else item.name or ""
         elif event.type in _ENDS:
             self._end = end = event.response or _Response()
             if event.type != "response.completed":
                 end.status = event.type.removeprefix("response.")
             if end.error or end.status == "failed":
-                raise stream_failure(end.error or "the response failed")
+                error = end.error or "the response failed"
+                # OpenRouter's own name for it, since this API's codes are too few.
+                raise stream_failure({"error_type": end.error_type, "error": error})
         elif event.error or event.type == "error":
             raise stream_failure(event.error or {"code": event.code, "message": event.message})
 
@@ -134,16 +138,18 @@ class ResponsesAnswer(TextAndThinkingAnswer):
             raise ended_early()
         if end.status == "incomplete":
             reason = end.incomplete_details.reason if end.incomplete_details else None
-            if reason not in _STOPS:
+            self._stop_reason = reason or ""
+            if (stop := stop_of(self._stop_reason)) == "stop":
                 raise broken_off(f"the response is incomplete ({reason})")
-            return _STOPS[reason]
+            return stop
         # llama.cpp calls an answer complete when it has run into the limit.
         if (limit := self._model.max_tokens) and self._reported_usage().output >= limit:
             return "length"
         if self._open_calls > 0:
             raise ended_early()
-        is_refusal = any(part.refusal for item in self._items for part in item.content or ())
-        return "refusal" if is_refusal else "stop"
+        refusals = [part.refusal or "" for item in self._items for part in item.content or ()]
+        self._explanation = "".join(refusals)
+        return "refusal" if self._explanation else "stop"
 
     def _content(self) -> tuple[list[Block], StopReason]:
         stop = self._stop()
@@ -153,7 +159,7 @@ class ResponsesAnswer(TextAndThinkingAnswer):
                 blocks.append(_thinking(item))
             elif item.type == "function_call" and item.status != "incomplete":
                 call = (item.call_id or "", item.name or "", argument_text(item.arguments))
-                blocks += calls_from(*call, cut_short=stop == "length")
+                blocks.append(call_from(*call, cut_short=stop == "length"))
             elif item.type == "message" and (text := "".join(_texts(item.content))):
                 if item.phase:  # it has to go back, and text has no echo of its own
                     blocks.append(Thinking("", {"phase": valid_text(item.phase)}))

@@ -8,14 +8,22 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from subagent_protocol.events import DeltaKind
-from subagent_protocol.messages import AssistantMessage, StopReason, Text, Thinking, ToolCall
+from subagent_protocol.messages import (
+    AssistantMessage,
+    StopDetails,
+    StopReason,
+    Text,
+    Thinking,
+    ToolCall,
+)
 from subagent_protocol.records import Usage
 from subagent_protocol.wire import now
 from subagentd.providers.base import AnswerCut, Model, StreamSink
-from subagentd.providers.failures import AttemptFailed, stream_failure
+from subagentd.providers.failures import AttemptFailed, readable, stream_failure
 from subagentd.providers.text import BAD_JSON, Json, StreamedText, parse_arguments
 from subagentd.providers.usage import estimated, priced
 from subagentd.providers.wire.request import Block, unused_id
+from subagentd.providers.wire.stops import says_window_is_full
 from subagentd.util.nesting import MAX_DEPTH, nests_deeper
 from subagentd.util.unicode import valid_text
 
@@ -36,6 +44,10 @@ class Answer(ABC):
         self.has_begun = False
         self._output_size = self._held_size = 0
         self._shown: dict[DeltaKind, list[str]] = {"thinking": [], "text": []}
+        self._stop_reason = ""
+        """In the server's words."""
+        self._explanation = ""
+        self._cut_call: str | None = None
 
     def read(self, events: list[bytes]) -> bool:
         """Take the events of one network read. True once the answer is over. Raises AnswerCut."""
@@ -72,6 +84,8 @@ class Answer(ABC):
         blocks, stop = self._content()
         if stop == "refusal":
             blocks = [block for block in blocks if not isinstance(block, ToolCall)]
+        elif stop == "length":
+            blocks = [block for block in blocks if not self._note_if_cut(block)]
         ids: set[str] = set()
         for block in blocks:
             if isinstance(block, ToolCall):
@@ -80,7 +94,28 @@ class Answer(ABC):
                 ids.add(block.id)
         if ids and stop == "stop":
             stop = "toolUse"
-        return AssistantMessage(blocks, self._model.name, stop, self._usage() or Usage(), now())
+        message = AssistantMessage(blocks, self._model.name, stop, self._usage() or Usage(), now())
+        if stop in ("refusal", "length"):
+            why = ": ".join(filter(None, (self._stop_reason or stop, self._explanation)))
+            message.stop_details = StopDetails(
+                readable(self._model, why),
+                self._cut_call and readable(self._model, self._cut_call),
+                stop == "length" and self._has_filled_window(message.usage),
+            )
+        return message
+
+    def _note_if_cut(self, block: Block) -> bool:
+        if isinstance(block, ToolCall) and block.malformed is not None:
+            self._cut_call = block.name
+            return True
+        return False
+
+    def _has_filled_window(self, usage: Usage) -> bool:
+        """Most servers have one reason for both limits, so their count has to tell."""
+        window, limit = self._model.context_window, self._model.max_tokens
+        tokens = usage.input + usage.cache_read + usage.cache_write + usage.output
+        is_full = bool(window and tokens >= 0.98 * window and not (limit and usage.output >= limit))
+        return is_full or says_window_is_full(self._stop_reason)
 
     def _cut(self) -> AnswerCut:
         """Its tool calls are dropped: a model that has lost its way is not to be acted on."""
@@ -134,20 +169,14 @@ def ended_early() -> AttemptFailed:
     return AttemptFailed("ended the stream before the answer was complete", retry=True)
 
 
-def broken_off(why: str) -> AttemptFailed:
-    return AttemptFailed("broke off its answer", why, retry=True)
-
-
-def calls_from(
+def call_from(
     call_id: str, name: str, text: str, *, cut_short: bool, echo: Json | None = None
-) -> list[ToolCall]:
-    """The call, or none if the output limit cut into it."""
+) -> ToolCall:
+    """In an answer that was cut short, a call with no arguments may not have reached them."""
     text = valid_text(text)
     arguments = parse_arguments(text) if text.strip() or cut_short else {}
-    if arguments is None and cut_short:
-        return []
     malformed = text if arguments is None else None
-    return [ToolCall(valid_text(call_id), valid_text(name), arguments or {}, malformed, echo)]
+    return ToolCall(valid_text(call_id), valid_text(name), arguments or {}, malformed, echo)
 
 
 def argument_text(arguments: Any) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from subagent_protocol.messages import AssistantMessage, Message
+from subagentd.providers.api_choice import ApiChoice
 from subagentd.providers.base import Model, StreamSink
 from subagentd.providers.failures import AttemptFailed
 from subagentd.providers.gate import Turn
@@ -50,7 +51,9 @@ class Conversation:
         request: Request,
         http: Callable[[], Awaitable["Http"]],
         policy: RetryPolicy,
+        choice: ApiChoice,
     ) -> None:
+        self._choice, self._api_name = choice, choice.api
         self._model, self._request, self._http = model, request, http
         self._retries = Retries(model, policy)
         self._answer, self._url, self._headers = api.answer, api.url(model), api.headers(model)
@@ -89,9 +92,15 @@ class Conversation:
 
     def _adapt(self, failure: AttemptFailed) -> bool:
         """Each change gives something up for good, so asking again comes to an end."""
+        if failure.kind in ("blocked", "bad_call"):
+            return False
+        self._choice.try_responses(self._api_name, failure, self._model)
         if not failure.retry and self._request.adapt(failure.detail):
             return True
-        return failure.blames_images and self._request.drop_images()
+        if failure.blames_images and self._request.drop_images():
+            return True
+        self._choice.give_up(self._api_name, failure, self._model)
+        return False
 
     async def _ask(
         self, http: "Http", answer: Answer, sink: StreamSink, turn: Turn
@@ -100,10 +109,13 @@ class Conversation:
         try:
             await http.stream(self._model, self._url, self._headers, self._request.body(), reader)
             message = answer.message(self._request.call_ids)
-        except BaseException:
+        except BaseException as error:
+            # The model wrote the call, even if the server shows none of it.
+            answer.has_begun |= isinstance(error, AttemptFailed) and error.kind == "bad_call"
             turn.was_taken |= answer.has_begun
             if usage := answer.usage_so_far(self.size):
                 sink.wasted(usage, is_estimate=not answer.has_usage)
             raise
         self._request.accepted()
+        self._choice.answered(self._api_name)
         return message
