@@ -26,7 +26,7 @@ def test_search_paths_lose_projects_and_keep_version_managers(root, repo):
 async def test_a_key_command_runs_no_program_of_the_project(root, repo):
     plant(repo / "bin", "basename", root / "ran")
     env = {"PATH": f"{repo}/bin:{os.environ['PATH']}"}
-    assert await KeyCommand("basename /a/key", "here").key(env) == "key"
+    assert (await KeyCommand("basename /a/key", "here").key(env)).value == "key"
     assert not (root / "ran").exists()
 
 

@@ -7,6 +7,8 @@ import pytest
 import trustme
 
 from subagent_protocol.errors import RpcError
+from subagentd.providers import certificates
+from tests.bench.model_server import plain
 from tests.providers.support import Chat, user
 from tests.support.model import ScriptedModel
 
@@ -39,6 +41,37 @@ async def test_a_certificate_file_is_named_if_it_is_missing_and_read_once_it_is_
     assert "certificate verify failed" in await talk.error()
     (root / "ca.pem").rename(root / "later.pem")
     assert (await talk.turn()).text == "DONE"
+
+
+@pytest.mark.parametrize("name", ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"])
+async def test_other_programs_variables_add_authorities(chat, secure, root, name):
+    trustme.CA().cert_pem.write_to_path(root / "other.pem")
+    for first, second in (("other", "ca"), ("ca", "other"), ("ca", "missing")):
+        env = {"SSL_CERT_FILE": f"{root}/{first}.pem", name: f"{root}/{second}.pem"}
+        assert (await (await chat(baseUrl=secure, env=env)).turn()).text == "DONE"
+
+
+@pytest.mark.parametrize("has_keychain", [False, True])
+async def test_the_systems_authorities_count_unless_the_caller_replaces_them(
+    chat, secure, root, monkeypatch, has_keychain
+):
+    monkeypatch.setattr(certificates, "HAS_KEYCHAIN", has_keychain)
+    monkeypatch.setattr(certificates, "SYSTEM_BUNDLES", (f"{root}/none", f"{root}/ca.pem"))
+    assert (await (await chat(baseUrl=secure)).turn()).text == "DONE"
+    trustme.CA().cert_pem.write_to_path(root / "other.pem")
+    replaced = await chat(baseUrl=secure, env={"SSL_CERT_FILE": f"{root}/other.pem"})
+    assert "SSL_CERT_FILE can name" in await replaced.error()
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize(("login", "said"), [("", "wants a"), ("me:hunter2@", "refused its")])
+async def test_a_proxy_that_wants_a_login_says_so_at_once(chat, model, scheme, login, said):
+    model.control = lambda *_: plain(407, "<html>Denied</html>")
+    address = f"127.0.0.1:{model.port}"
+    talk = await chat(baseUrl=f"{scheme}://model.invalid/v1", env={"all_proxy": login + address})
+    error = await talk.error()
+    assert f"the proxy at {address} {said} login (HTTP 407). Set {scheme}_proxy" in error
+    assert "hunter2" not in error and talk.retries == []
 
 
 async def test_a_list_of_models_is_not_shown_to_a_caller_who_distrusts_its_server(

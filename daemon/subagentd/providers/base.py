@@ -10,7 +10,7 @@ from subagent_protocol.messages import AssistantMessage
 from subagent_protocol.records import Usage
 from subagentd.config.models import Prices, RequestLimits
 from subagentd.providers.certificates import Certificates
-from subagentd.providers.key_command import KeyCommand
+from subagentd.providers.key_command import CommandKey, KeyCommand
 
 
 class Model(Struct, frozen=True, kw_only=True):
@@ -47,6 +47,8 @@ class Model(Struct, frozen=True, kw_only=True):
     """The provider's own limit on requests at once."""
     waits: RequestLimits = RequestLimits()
     key_command: KeyCommand | None = None
+    command_key: CommandKey | None = None
+    """Once the command has run. It follows renewals, while `api_key` stays the first key."""
 
     @property
     def name(self) -> str:

@@ -10,6 +10,7 @@ from subagentd.providers.api_choice import ApiChoice
 from subagentd.providers.apis import APIS
 from subagentd.providers.base import Model, ProviderError, ToolSpec
 from subagentd.providers.failures import AttemptFailed
+from subagentd.providers.key_renewal import with_renewal
 from subagentd.providers.retry import RetryPolicy
 from subagentd.providers.wire.conversation import Conversation
 from subagentd.providers.wire.options import LearnedOptions, RequestOptions
@@ -51,7 +52,9 @@ class ModelClient:
         """The server's own list, as JSON. Asks once, and raises ProviderError."""
         http, api = await self._ready(), APIS[server.api]
         try:
-            return await http.get(server, api.models_url(server), api.headers(server))
+            return await with_renewal(
+                server, lambda s: http.get(s, api.models_url(s), api.headers(s))
+            )
         except AttemptFailed as failure:
             raise failure.to_error(server) from None
 

@@ -134,6 +134,11 @@ class Http:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=None, connect=self._policy.connect_for(model)),
             )
+        except aiohttp.ClientHttpProxyError as error:  # its answer to CONNECT
+            if error.status == 407:
+                raise _proxy_login_failure(model) from None
+            summary = f"cannot be reached, because the proxy answered HTTP {error.status}"
+            raise AttemptFailed(summary, error.message, retry=True) from None
         except aiohttp.ClientSSLError:
             self._contexts.pop(model.certificates, None)  # the user may put the file right
             raise
@@ -201,6 +206,8 @@ def _as_failure(url: str, idle: float) -> Iterator[None]:
         way = "through the proxy " if isinstance(error, aiohttp.ClientProxyConnectionError) else ""
         retry = not isinstance(error, aiohttp.ClientSSLError)
         summary = f"cannot be reached {way}at {urlsplit(url).netloc}"
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            cause = f"{error.certificate_error} (SSL_CERT_FILE can name an authority to trust)"
         raise AttemptFailed(summary, cause, retry=retry) from None
     except TimeoutError:
         raise AttemptFailed(f"sent nothing for {idle:g} s", retry=True) from None
@@ -212,6 +219,17 @@ def _as_failure(url: str, idle: float) -> Iterator[None]:
         raise AttemptFailed(_DROPPED, str(error), retry=True) from None
 
 
+def _proxy_login_failure(model: Model) -> AttemptFailed:
+    proxy = urlsplit(model.proxy or "")
+    login, _, address = proxy.netloc.rpartition("@")
+    who = f"the proxy at {address}" if address else "a proxy on the way"
+    what = "refused its login" if login else "wants a login"
+    variable = "https_proxy" if model.base_url.lower().startswith("https") else "http_proxy"
+    advice = f"Set {variable} to {proxy.scheme or 'http'}://USER:PASSWORD@{address or 'HOST:PORT'}"
+    summary = f"cannot be reached, because {who} {what} (HTTP 407). {advice}"
+    return AttemptFailed(summary, retry=False)
+
+
 async def _read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:
     try:
         return await response.content.readexactly(limit)
@@ -220,8 +238,8 @@ async def _read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytes:
 
 
 async def _read_failure(model: Model, response: aiohttp.ClientResponse) -> AttemptFailed:
-    if response.status == 401 and model.key_command:
-        model.key_command.forget(model.api_key)
+    if response.status == 407:
+        return _proxy_login_failure(model)
     body = b""
     with contextlib.suppress(aiohttp.ClientError):  # the status still stands
         body = await _read_up_to(response, MAX_ERROR_BYTES)

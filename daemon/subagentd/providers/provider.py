@@ -110,10 +110,11 @@ class Provider:
         )
 
     async def with_key(self, model: Model, env: Mapping[str, str]) -> Model:
-        if self._command is None:
+        if model.key_command is None:
             return model
-        key = await self._command.key(env)
-        return replace(model, api_key=key, secrets=(*model.secrets, key))
+        key = await model.key_command.key(env)
+        secrets = (*model.secrets, key.value)
+        return replace(model, api_key=key.value, command_key=key, secrets=secrets)
 
     def _default_api(self, base_url: str) -> str:
         if is_openai(base_url):

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+EXTRA_AUTHORITIES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 CONNECTION_VARIABLES = frozenset(
-    (*_PROXIES, *map(str.upper, _PROXIES), "SSL_CERT_FILE", "SSL_CERT_DIR")
+    (*_PROXIES, *map(str.upper, _PROXIES), "SSL_CERT_FILE", "SSL_CERT_DIR", *EXTRA_AUTHORITIES)
 )
 
 

@@ -11,6 +11,7 @@ from subagentd.providers.api_choice import ApiChoice
 from subagentd.providers.base import Model, StreamSink
 from subagentd.providers.failures import AttemptFailed
 from subagentd.providers.gate import Turn
+from subagentd.providers.key_renewal import with_renewal
 from subagentd.providers.retry import Retries, RetryPolicy
 from subagentd.providers.wire.answer import Answer
 from subagentd.providers.wire.request import Request
@@ -56,7 +57,7 @@ class Conversation:
         self._choice, self._api_name = choice, choice.api
         self._model, self._request, self._http = model, request, http
         self._retries = Retries(model, policy)
-        self._answer, self._url, self._headers = api.answer, api.url(model), api.headers(model)
+        self._answer, self._url, self._headers = api.answer, api.url(model), api.headers
 
     def add(self, message: Message) -> None:
         self._request.add(message)
@@ -106,8 +107,12 @@ class Conversation:
         self, http: "Http", answer: Answer, sink: StreamSink, turn: Turn
     ) -> AssistantMessage:
         reader = answer if turn.gate.is_open else _Watched(answer, turn)
+
+        def send(model: Model) -> Awaitable[None]:
+            return http.stream(model, self._url, self._headers(model), self._request.body(), reader)
+
         try:
-            await http.stream(self._model, self._url, self._headers, self._request.body(), reader)
+            await with_renewal(self._model, send, lambda: answer.has_begun)
             message = answer.message(self._request.call_ids)
         except BaseException as error:
             # The model wrote the call, even if the server shows none of it.
