@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import faulthandler
+import gc
 import logging
 import os
 import resource
@@ -110,6 +111,7 @@ def _run(
     _raise_descriptor_limit()
 
     # Imported only now: a second instance is turned away, and the socket listens, much sooner.
+    gc.disable()  # none of it is garbage
     import asyncio
 
     import uvloop
@@ -118,6 +120,8 @@ def _run(
     from subagentd.store.schema import UnusableStore, refusing_faults
     from subagentd.util.event_loop import EventLoop
 
+    gc.freeze()
+    gc.enable()
     deadline_set = False
 
     def feed_watchdog() -> None:

@@ -11,7 +11,7 @@ import logging
 import re
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
@@ -92,11 +92,11 @@ class Dispatcher(Generic[C]):
         return Decoder(msgspec.defstruct("Batch", slots, array_like=True))
 
     def route(self, method: Method[P, R], handler: Callable[[P, C], Awaitable[R]]) -> None:
-        decoder = Decoder(method.params)
+        decoder = cache(lambda: Decoder(method.params))  # making all would slow the start
 
         async def call(context: C, envelope: _Envelope) -> Result:
             try:
-                params = _read_params(method, decoder, envelope.params)
+                params = _read_params(method, decoder(), envelope.params)
                 result = encode_json(await handler(params, context))
                 # At once, or thousands of large results could be encoded before any is counted.
                 if envelope.id is UNSET or context.reserve(len(result)):

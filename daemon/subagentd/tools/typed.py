@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cache, partial
 from typing import Annotated, Any, Generic, TypeVar, cast
 
 import msgspec
@@ -61,8 +61,7 @@ class TypedTool(Generic[A, C]):
         self.name = name
         self.description = description
         self.traits = traits
-        schema = msgspec.json.schema(arguments)
-        self.parameters: dict[str, Any] = _compact(schema, schema.pop("$defs"))
+        self.parameters: dict[str, Any] = _schema_of(arguments)
         self._arguments = arguments
         self._action = action
 
@@ -132,6 +131,12 @@ def _problem(error: Exception) -> str:
     if isinstance(error, UnicodeEncodeError):
         return "An argument holds a lone surrogate, which is not valid Unicode."
     return f"Invalid arguments: {error}"[:_MAX_DETAIL]
+
+
+@cache
+def _schema_of(arguments: type) -> Any:
+    schema = msgspec.json.schema(arguments)
+    return _compact(schema, schema.pop("$defs"))
 
 
 def _compact(node: Any, definitions: dict[str, Any]) -> Any:

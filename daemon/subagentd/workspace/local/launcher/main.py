@@ -23,7 +23,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 from subagentd.workspace.local.launcher.confinement import (
     confine,
@@ -34,6 +33,11 @@ from subagentd.workspace.local.launcher.confinement import (
 from subagentd.workspace.local.launcher.covering import cover
 from subagentd.workspace.local.launcher.mounting import carrying, finish_mounts, mount_overlays
 from subagentd.workspace.local.launcher.system import call, close, is_inside
+
+# Spares each start the import of typing.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _PIDFD_OPEN, _CLONE_FS, _WNOTHREAD = 434, 0x200, 0x20000000
 _OVERLAYS = ord("o")
