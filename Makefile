@@ -8,10 +8,13 @@ PARALLEL := -n auto --maxprocesses 8 --dist worksteal
 demo: $(VENV)/.installed
 	$(BIN)/subagent demo
 
-test: $(VENV)/.installed-test
+# Without bytecode, each worker would compile the tests and all that they import.
+test test-all $(VENV)/.compiled: export PYTHONDONTWRITEBYTECODE :=
+
+test: $(VENV)/.compiled
 	$(BIN)/pytest -q $(PARALLEL) -m 'not slow' $(ARGS)
 
-test-all: $(VENV)/.installed-test $(VENV)/.installed-test-all
+test-all: $(VENV)/.compiled $(VENV)/.installed-test-all
 	$(BIN)/pytest -q $(PARALLEL) $(ARGS)
 
 lint: $(VENV)/.installed-lint
@@ -36,6 +39,10 @@ clean:
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.13")'
 	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.compiled: $(VENV)/.installed-test
+	@$(BIN)/pytest -qq --collect-only > /dev/null || true
+	@touch $@
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q --disable-pip-version-check -e .

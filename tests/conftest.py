@@ -13,7 +13,7 @@ from hypothesis import settings
 
 from tests.support.daemon import Daemon
 from tests.support.model import ScriptedModel
-from tests.support.repo import make_repo
+from tests.support.repo import git, make_repo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -52,9 +52,16 @@ async def model():
         yield server
 
 
+@pytest.fixture(scope="session")
+def first_repo(tmp_path_factory):
+    return make_repo(tmp_path_factory.mktemp("first") / "repo", {"README.md": "hello\n"})
+
+
 @pytest.fixture
-def repo(root):
-    return make_repo(root / "repo", {"README.md": "hello\n"})
+def repo(root, first_repo):
+    folder = shutil.copytree(first_repo, root / "repo", copy_function=shutil.copy)
+    git(folder, "update-index", "--refresh")
+    return folder
 
 
 @pytest.fixture

@@ -12,8 +12,11 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
+from tests.support import zygote
+
 PROGRAM = Path(sys.executable).with_name("subagent")
 CONTROL = re.compile(r"\x1b\[([0-9;?]*)([A-Za-z])|(.)", re.DOTALL)
+_READ_AT_START = re.compile("PYTHON|LC_|LD_|TZ$")
 
 
 class Finished(NamedTuple):
@@ -113,8 +116,21 @@ class Cli:
         return process
 
     async def __call__(self, *args, stdin=None, **options):
+        env = self.env | (options.get("env") or {})
+        is_usual = env.get("LANG") == zygote.LANG and not any(map(_READ_AT_START.match, env))
+        if is_usual and stdin is None and options.keys() <= {"env", "cwd"}:
+            return await self._forked(args, env, options.get("cwd", self.cwd))
         process = await self.start(*args, stdin=DEVNULL if stdin is None else PIPE, **options)
         return await finish(process, stdin)
+
+    async def _forked(self, args, env, cwd):
+        (out, its_out), (err, its_err) = os.pipe(), os.pipe()
+        with open(os.devnull) as nothing, open(its_out, "wb"), open(its_err, "wb"):
+            argv = ["subagent", *map(os.fsdecode, args)]
+            process = await zygote.fork(argv, env, cwd, [nothing.fileno(), its_out, its_err])
+        self._processes.append(process)
+        printed = await asyncio.gather(_read_all(out), _read_all(err))
+        return Finished(await process.wait(), *printed)
 
     async def ok(self, *args, **options):
         done = await self(*args, **options)
@@ -138,6 +154,16 @@ class Cli:
             with contextlib.suppress(ProcessLookupError):
                 process.terminate()
             await process.wait()
+
+
+async def _read_all(descriptor):
+    reader = asyncio.StreamReader()
+    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
+        lambda: asyncio.StreamReaderProtocol(reader),
+        open(descriptor, "rb", buffering=0),  # noqa: SIM115
+    )
+    with contextlib.closing(transport):
+        return (await reader.read()).decode()
 
 
 def _control(terminal):

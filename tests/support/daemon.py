@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from tests.support.zygote import fork_daemon
+from tests.support import zygote
 
 
 class Refused(Exception):
@@ -131,7 +131,10 @@ class Daemon:
         """Start a process, and return it with what it said of its start: "ready", or why not."""
         reading, writing = os.pipe()
         if fork:
-            process = await fork_daemon(self.env, writing)
+            with open(os.devnull) as nothing:
+                descriptors = [nothing.fileno(), 1, 2, writing]
+                argv = ["subagentd", "--ready-fd", "3"]
+                process = await zygote.fork(argv, self.env, os.getcwd(), descriptors)
         else:
             process = await asyncio.create_subprocess_exec(
                 *self.wrapper,

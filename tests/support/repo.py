@@ -8,7 +8,9 @@ IDENTITY = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
 
 def git(repo, *args):
     env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
-    return subprocess.check_output(["git", *IDENTITY, *args], cwd=repo, env=env, text=True).strip()
+    # Else each commit starts another git, to find that there is nothing to pack.
+    command = ["git", *IDENTITY, "-c", "maintenance.auto=false", *args]
+    return subprocess.check_output(command, cwd=repo, env=env, text=True).strip()
 
 
 def write_files(folder, files):
@@ -21,7 +23,10 @@ def write_files(folder, files):
 def make_repo(folder, files):
     folder.mkdir(parents=True)
     write_files(folder, files)
-    git(folder, "init", "-q", "-b", "main")
+    # Without the sample hooks, which are most of the files of a new repository.
+    git(folder, "init", "-q", "-b", "main", "--template=")
+    (folder / ".git/hooks").mkdir()
+    write_files(folder, {".git/info/exclude": ""})
     git(folder, "add", ".")
     git(folder, "commit", "-qm", "first")
     return folder
