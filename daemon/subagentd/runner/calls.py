@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection
 
 from subagent_protocol.errors import quote
 from subagent_protocol.messages import ToolCall, ToolResult
@@ -15,6 +15,7 @@ from subagentd.runner.repeats import Made
 from subagentd.runner.waiting_calls import has_waited
 from subagentd.runner.withheld_tools import why_withheld
 from subagentd.tools.base import READS, Tool, ToolContext, ToolError, Traits
+from subagentd.tools.mcp.tool_search import ToolOffer
 from subagentd.tools.typed import note_denied_call
 from subagentd.util.nesting import TOO_DEEP, nests_deeper
 
@@ -25,13 +26,12 @@ SKIPPED = "Not run, because a new message arrived. Read it, then call again if y
 
 
 class CallRunner:
-    def __init__(
-        self, tools: Mapping[str, Tool], context: RunContext, existing: Collection[str]
-    ) -> None:
+    def __init__(self, offer: ToolOffer, context: RunContext, existing: Collection[str]) -> None:
         """`existing` names the daemon's tools, also those that this agent lacks."""
         self.made: list[Made] = []
         """The latest turn's calls that ran."""
-        self._tools = tools
+        self._offer = offer
+        self._tools = offer.by_name
         self._existing = existing
         self._context = context
         self._state = context.state
@@ -125,8 +125,7 @@ class CallRunner:
                 await note_denied_call(
                     self._context.workspace, self._context.approver, why, call.name, call.arguments
                 )
-            yours = ", ".join(self._tools) or "none"
-            raise ToolError(f"You have no tool {quote(call.name)}. Your tools: {yours}.")
+            raise ToolError(await self._offer.no_such_tool(call.name))
         if call.malformed and nests_deeper(call.malformed):
             raise ToolError(f"The arguments are {TOO_DEEP}. Flatten them, and call again.")
         if call.malformed is not None:

@@ -18,7 +18,8 @@ from subagentd.runner.folder_instructions import FolderInstructions
 from subagentd.runner.model_caller import ModelCaller
 from subagentd.runner.reply_checks import ReplyChecks
 from subagentd.tools.base import Tool
-from subagentd.tools.mcp.toolbox import McpToolbox
+from subagentd.tools.mcp.tool_search import ToolOffer
+from subagentd.tools.mcp.toolbox import McpTool, McpToolbox
 
 WRAP_UP = (
     "You have reached your turn limit. Start nothing new. Within {grace} more turn(s), give your "
@@ -53,15 +54,15 @@ class TurnLoop:
         ) as mcp_tools:
             return await self._run(context, mcp_tools)
 
-    async def _run(self, context: RunContext, mcp_tools: list[Tool]) -> Outcome:
+    async def _run(self, context: RunContext, mcp_tools: list[McpTool]) -> Outcome:
         tools = {name: self._tools[name] for name in context.state.spec.offered_tools}
-        tools |= {tool.name: tool for tool in mcp_tools}
+        offer = ToolOffer([*tools.values()], mcp_tools)
         instructions = FolderInstructions(context, self._places, self._daemon_env)
-        caller = ModelCaller(self._client, [*tools.values()], context, instructions)
+        caller = ModelCaller(self._client, offer, context, instructions)
         await caller.open()
         try:
-            calls = CallRunner(tools, context, self._tools)
-            checks = ReplyChecks(context.state, tools)
+            calls = CallRunner(offer, context, self._tools)
+            checks = ReplyChecks(context.state, offer.by_name)
             return await _turns(context, caller, calls, checks, instructions)
         except ProviderError as error:
             return Outcome(Status.ERROR, Reason.PROVIDER, str(error))

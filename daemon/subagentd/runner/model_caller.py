@@ -6,7 +6,6 @@ waiting for one.
 
 import asyncio
 from collections import Counter
-from collections.abc import Sequence
 
 from subagent_protocol import events
 from subagent_protocol.events import CompactionReason, DeltaKind, Retrying
@@ -20,7 +19,6 @@ from subagentd.providers.base import (
     ProviderBusy,
     ProviderError,
     StreamSink,
-    ToolSpec,
 )
 from subagentd.providers.client import ModelClient
 from subagentd.providers.usage import BYTES_A_TOKEN, estimated
@@ -33,6 +31,7 @@ from subagentd.runner.folder_instructions import FolderInstructions, as_sent
 from subagentd.runner.shortening import fair_share, shortened, size_of
 from subagentd.runner.situations import with_situations
 from subagentd.runner.window import Window
+from subagentd.tools.mcp.tool_search import ToolOffer
 
 TOO_LONG = ("overflow", "oversized")
 MAX_OVERFLOWS = 8
@@ -52,13 +51,14 @@ class ModelCaller:
     def __init__(
         self,
         client: ModelClient,
-        tools: Sequence[ToolSpec],
+        offer: ToolOffer,
         context: RunContext,
         instructions: FolderInstructions,
     ) -> None:
         self._instructions = instructions
         self._client = client
-        self._tools = tools
+        self._offer = offer
+        self._tools = offer.listed
         self._state = context.state
         self._transcript = context.transcript
         self._models = context.models
@@ -82,13 +82,13 @@ class ModelCaller:
         self._instructions.start_from(messages)
         history = zip(positions, compaction.without_repeat(messages), strict=True)
         for index, message in enumerate(with_situations(history, spec.situations or {}), 1):
-            self._conversation.add(as_sent(message))
+            self._conversation.add(self._offer.wrapped(as_sent(message)))
             if index % 200 == 0:
                 await asyncio.sleep(0)  # a long history is encoded without holding up the loop
 
     def add(self, message: Message) -> None:
         self._transcript.append(message)
-        self._conversation.add(as_sent(message))
+        self._conversation.add(self._offer.wrapped(as_sent(message)))
 
     async def next_reply(self) -> AssistantMessage:
         """Adds the reply, too. Raises ProviderError or OverBudget."""
@@ -186,7 +186,7 @@ class ModelCaller:
             raise
         self._window.accepted()
         self._count_if_uncounted(reply, self._conversation.size)
-        self.add(reply)
+        self.add(reply := self._offer.unwrapped(reply))
         usage = reply.usage
         counted = usage.input + usage.cache_read + usage.cache_write
         if sent > 3000 and counted < sent // 2:

@@ -43,6 +43,7 @@ class _Entry(msgspec.Struct, rename="camel"):
     network: bool | None = None
     state: list[Annotated[str, msgspec.Meta(pattern=r"^(~|\$\{[^{}]+\})?/")]] = []
     sandbox: bool = True
+    always_load: bool = False
     disabled: bool = False
     enabled: bool = True
 
@@ -62,6 +63,7 @@ class McpServer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
     network: bool | None = None
     state: tuple[str, ...] = ()
     sandbox: bool = True
+    always_load: bool = False
 
     @property
     def prefix(self) -> str:
@@ -167,6 +169,7 @@ def read_server(name: str, written: Any) -> McpServer | None:
         entry.network,
         tuple(entry.state),
         entry.sandbox,
+        entry.always_load,
     )
 
 

@@ -20,7 +20,7 @@ from subagentd.tools.mcp.results import reply_for
 from subagentd.tools.mcp.transports import over_http, over_stdio
 from subagentd.tools.output import shorten, valid
 
-MAX_LISTED = 1000
+MAX_LISTED = 5000
 # How servers over HTTP say that they no longer know a session.
 _SESSION_LOST = (sdk.INVALID_REQUEST, sdk.CONNECTION_CLOSED)
 

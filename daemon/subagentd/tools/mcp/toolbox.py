@@ -16,7 +16,7 @@ from subagentd.config.rules.definitions import Rule
 from subagentd.policy.access import Denied
 from subagentd.policy.call_rules import enforce_first
 from subagentd.policy.secrets import refuse_markers
-from subagentd.tools.base import CHANGES, READS, Tool, ToolContext, ToolError
+from subagentd.tools.base import CHANGES, READS, ToolContext, ToolError
 from subagentd.tools.mcp.confinement import ADD_WORKSPACE, Place, confine, place_of
 from subagentd.tools.mcp.host_process import ServerLost, ServerSpec
 from subagentd.tools.mcp.messages import ToolInfo
@@ -24,8 +24,6 @@ from subagentd.tools.mcp.pool import ServerPool
 from subagentd.tools.output import valid
 from subagentd.workspace.base import TextWithImages, ToolOutput, Workspace
 
-# The strictest provider takes 128 tools, and an agent has some of the daemon's too.
-MAX_TOOLS = 110
 # How programs word what a sandbox does to them.
 _REFUSAL = re.compile(
     "EROFS|ENOENT|EACCES|EAI_AGAIN|ENETUNREACH|ECONNREFUSED|read-only file system|no such file"
@@ -44,6 +42,7 @@ class McpTool:
         self.description = listed.description
         self.parameters = listed.parameters
         self.traits = READS if listed.reads_only else CHANGES
+        self.always_load = wanted.server.always_load
         self._own_name = listed.own_name
         self._spellings = _spellings(listed, wanted.server)
         self._wanted = wanted
@@ -128,7 +127,7 @@ class McpToolbox:
         workspace: Workspace,
         secrets: Mapping[str, str],
         note: Note,
-    ) -> AsyncIterator[list[Tool]]:
+    ) -> AsyncIterator[list[McpTool]]:
         """The tools, by name. Servers in the workspace end with its last user, so before a save."""
         servers = await self._servers_of(project)
         _note_absent(patterns, servers, note)
@@ -144,12 +143,7 @@ class McpToolbox:
                     )
                     for server, its in given
                 ]
-            tools = [tool for listing in lists for tool in listing.result()]
-            if len(tools) > MAX_TOOLS:
-                start = f"An agent can have {MAX_TOOLS} MCP tools"
-                rest = f"so those from {tools[MAX_TOOLS].name} on are left out"
-                note(f"{start}, {rest}. List fewer in its type.", start)
-            yield tools[:MAX_TOOLS]
+            yield [tool for listing in lists for tool in listing.result()]
 
     async def _tools(
         self,
@@ -158,7 +152,7 @@ class McpToolbox:
         is_projects: bool,
         place: Place,
         note: Note,
-    ) -> list[Tool]:
+    ) -> list[McpTool]:
         advice = ""
         try:
             server, secrets = server.expanded(place.variables)
