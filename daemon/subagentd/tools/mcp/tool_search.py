@@ -151,11 +151,10 @@ class ToolOffer:
         self._mcp, self._always = mcp, always
         self._searched: list[Tool] = []
         self.listed: list[Tool] = [*own, *mcp]
-        if (
-            len(mcp) > MAX_OFFERED
-            or len("".join(map(catalog.definition, rest))) > MAX_OFFERED_CHARS
-        ):
-            self._searched = [_SearchedTool(tool) for tool in rest]
+        self._slips = _Slips()
+        sizes = map(len, map(catalog.definition, rest))
+        if len(mcp) > MAX_OFFERED or sum(sizes) > MAX_OFFERED_CHARS:
+            self._searched = [_SearchedTool(tool, self._slips) for tool in rest]
             self.listed = [*own, *always.values(), _SearchTool(rest), _CallTool(mcp)]
         self.by_name = {tool.name: tool for tool in (*self.listed, *self._searched)}
 
