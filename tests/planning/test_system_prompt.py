@@ -23,28 +23,30 @@ SECTIONS = ["TOP", "NEAR", "- pdf: Reads PDFs (/s/pdf/SKILL.md)", "ROLE", "FACT"
 
 def prompt(context=CONTEXT, parent=None, role="ROLE", **fields):
     kind = AgentType(name="t", prompt=role, **fields)
-    return assemble(kind, context, parent_prompt=parent)
+    return assemble(kind, context, parent_prompt=parent)[0]
 
 
 @pytest.mark.parametrize(
-    ("mode", "parent", "start"),
+    ("mode", "parent", "start", "note"),
     [
-        ("append", None, BASE_PROMPT),
-        ("append", " \n", BASE_PROMPT),
-        ("append", " PARENT\n", f" PARENT\n\n\n{SUB_AGENT_NOTE}"),
-        ("replace", "PARENT", SUB_AGENT_NOTE),
+        ("append", None, "", BASE_PROMPT),
+        ("append", " \n", "", BASE_PROMPT),
+        ("append", " PARENT\n", " PARENT\n\n\n", SUB_AGENT_NOTE),
+        ("replace", "PARENT", "", SUB_AGENT_NOTE),
     ],
 )
-def test_the_mode_and_the_parent_decide_only_how_a_prompt_starts(mode, parent, start):
+def test_the_mode_and_the_parent_decide_only_the_start_and_the_note(mode, parent, start, note):
     text = prompt(parent=parent, prompt_mode=mode)
-    assert text == start + prompt().removeprefix(BASE_PROMPT)
+    assert text == start + prompt().replace(BASE_PROMPT, note)
     positions = [text.index(section) for section in SECTIONS]
     assert positions == sorted(positions)
 
 
-def test_agents_share_all_that_comes_before_their_difference():
-    shared = prompt().partition("ROLE")[0]
-    assert prompt(role="OTHER").startswith(shared)
+def test_types_share_the_sections_before_their_own():
+    kinds = AgentType(name="a", prompt="A"), AgentType(name="b", prompt="B", prompt_mode="replace")
+    (one, breaks), (other, same) = (assemble(k, CONTEXT, parent_prompt=None) for k in kinds)
+    assert breaks == same and one[: breaks[1]] == other[: breaks[1]]
+    assert one[: breaks[0]].endswith("NEAR") and one[: breaks[1]].endswith("SKILL.md)")
 
 
 def test_instructions_that_the_parent_carries_are_not_repeated():

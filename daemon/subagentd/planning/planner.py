@@ -146,7 +146,7 @@ class Planner:
         context, offered = await asyncio.to_thread(read_files)
         access = first_access(request, kind, settings, context, env)
 
-        def prompt_for(tree: TreePlan | None) -> str:
+        def prompt_for(tree: TreePlan | None) -> tuple[str, tuple[int, ...]]:
             return assemble(
                 kind,
                 with_paths(context, partial(by_alias, tree.root, tree.origin)) if tree else context,
@@ -154,8 +154,10 @@ class Planner:
                 subagents=describe_types(offered) if subagents else "",
             )
 
+        prompt, breaks = prompt_for(shared_tree)
         spec = AgentSpec(
-            system_prompt=prompt_for(shared_tree),
+            system_prompt=prompt,
+            prompt_breaks=breaks or UNSET,
             tools=(*kind.tools, *inheritance.PARENT_TOOLS, *DELEGATING * bool(subagents)),
             locked=sorted(kind.locked),
             thinking=choices.thinking,
@@ -201,7 +203,9 @@ class Planner:
             record, source, request.base, request.include_uncommitted, env
         )
         record.notes += () if request.base_from else tuple(notes)  # its base is yet to come
-        return plan._replace(spec=replace(plan.spec, tree=tree, system_prompt=prompt_for(tree)))
+        prompt, breaks = prompt_for(tree)
+        spec = replace(plan.spec, tree=tree, system_prompt=prompt, prompt_breaks=breaks or UNSET)
+        return plan._replace(spec=spec)
 
     async def next_run(
         self,

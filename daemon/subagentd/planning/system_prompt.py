@@ -30,25 +30,31 @@ def assemble(
     *,
     parent_prompt: str | None,
     subagents: str = "",
-) -> str:
+) -> tuple[str, tuple[int, ...]]:
+    """The prompt, and the breaks between its sections: instructions, skills, and the type's own."""
     appends = kind.prompt_mode == "append"
     parent = parent_prompt if appends and parent_prompt and parent_prompt.strip() else ""
-    parts = [parent, BASE_PROMPT if appends and not parent else SUB_AGENT_NOTE]
     # A parent's prompt often holds the project's instructions already.
     parent_lines = "\n{}\n".format(parent.replace("\r\n", "\n"))
-    parts += [
+    instructions = [
         f"# Instructions from {file.path}\n\n{file.text}"
         for file in context.instructions
         if f"\n{file.text}\n" not in parent_lines
     ]
-    parts += _skills(context.skills)
+    parts = [BASE_PROMPT if appends and not parent else SUB_AGENT_NOTE]
+    parts += _preloaded_skills(context.skills)
     if kind.prompt.strip():
         parts.append(f"# Your role\n\n{kind.prompt.strip()}")
     if subagents:
         parts.append(f"# Subagents that you may start\n\n{subagents}")
     if context.memory:
         parts += _memory(context.memory, kind.can_write)
-    return "\n\n".join(filter(None, parts))
+    text, breaks = "", []
+    for section in ([parent, *instructions], [*_listed_skills(context.skills)], parts):
+        if any(section):
+            breaks.append(len(text))
+            text = "\n\n".join(filter(None, [text, *section]))
+    return text, tuple(breaks[1:])
 
 
 def with_paths(context: PromptContext, rename: Callable[[str], str]) -> PromptContext:
@@ -87,13 +93,16 @@ def inherited(messages: Sequence[tuple[str, str]]) -> str:
     return "\n\n".join([opening, *reversed(kept), closing])
 
 
-def _skills(skills: Skills) -> Iterator[str]:
+def _listed_skills(skills: Skills) -> Iterator[str]:
     if skills.listed:
         yield "# Skills\n\nWhen one of these fits your task, read its file and follow it."
         yield "\n".join(f"- {s.name}: {s.description} ({s.path})" for s in skills.listed)
     if skills.unlisted:
         places = ", ".join(skills.folders[:10])
         yield f"{skills.unlisted} more are not listed. Look for SKILL.md files in {places}."
+
+
+def _preloaded_skills(skills: Skills) -> Iterator[str]:
     for skill in skills.preloaded:
         yield f"# Skill: {skill.name}\n\nFrom {skill.path}; its relative paths start beside it."
         yield skill.body

@@ -14,6 +14,7 @@ from subagentd.providers.key_renewal import with_renewal
 from subagentd.providers.retry import RetryPolicy
 from subagentd.providers.wire.conversation import Conversation
 from subagentd.providers.wire.options import LearnedOptions, RequestOptions
+from subagentd.providers.wire.prompt_cache import PromptCaches
 from subagentd.providers.wire.tools import ToolEncoder
 from subagentd.util.shortage import outwait_shortage
 
@@ -29,13 +30,20 @@ class ModelClient:
         self._tools = {name: ToolEncoder(api.request.describe_tools) for name, api in APIS.items()}
         self._learned: dict[tuple[bytes, str, str], LearnedOptions] = {}
         self._choices: dict[tuple[bytes, str, bool], ApiChoice] = {}
+        self._caches = PromptCaches(self._policy.cache_write)
         self._http: Http | None = None
         self._loading = asyncio.Lock()
         self._closed = False
 
     def open(
-        self, model: Model, system: str, tools: Sequence[ToolSpec], thinking: ThinkingLevel | None
+        self,
+        model: Model,
+        system: str | Sequence[str],
+        tools: Sequence[ToolSpec],
+        thinking: ThinkingLevel | None,
     ) -> Conversation:
+        """`system` may be in sections, each of which is then cached by itself."""
+        sections = [s for s in ([system] if isinstance(system, str) else system) if s.strip()]
         if len(self._learned) > _MAX_LEARNED:
             self._learned.clear()
             self._choices.clear()
@@ -44,9 +52,9 @@ class ModelClient:
         learned = self._learned.setdefault((route, model.id, choice.api), LearnedOptions())
         api, options = APIS[choice.api], RequestOptions(learned)
         request = api.request(
-            model, system, self._tools[choice.api].field(tools), thinking, options
+            model, sections, self._tools[choice.api].field(tools), thinking, options
         )
-        return Conversation(api, model, request, self._ready, self._policy, choice)
+        return Conversation(api, model, request, self._ready, self._policy, self._caches, choice)
 
     async def fetch_models(self, server: Model) -> bytes:
         """The server's own list, as JSON. Asks once, and raises ProviderError."""

@@ -34,6 +34,8 @@ class RetryPolicy(Struct, frozen=True):
     longest_delay: float = 60
     blip: float = 2
     """How long a request waits in place for a provider that may take hours."""
+    cache_write: float = 10
+    """How long a request waits for another to write their shared prefix to the cache."""
     rate_limits: RateLimits = field(default_factory=RateLimits)
 
     def connect_for(self, model: Model) -> float:

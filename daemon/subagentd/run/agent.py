@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import aclosing
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from subagent_protocol.wire import now
 from subagentd.admission.groups import Group
 from subagentd.admission.queue import Gate
 from subagentd.run import situation
+from subagentd.run.cache_keeper import CacheKeeper
 from subagentd.run.checkpoints import RunCheckpoints
 from subagentd.run.completion import CompletionLoop
 from subagentd.run.context import KeyAwaited, Models, ModelSource, RunContext
@@ -268,11 +270,20 @@ class Agent:
             state.set_situation(await situation.describe(state, workspace, notices, statuses))
         if denial := self.requests.take_earlier_answer():
             self.transcript.fail_started_calls(denial)
+        keeper = CacheKeeper(state, self.transcript)
         context = RunContext(
-            state, self.transcript, models, workspace, self.requests, self._checkpoints, waits
+            state,
+            self.transcript,
+            models,
+            workspace,
+            self.requests,
+            self._checkpoints,
+            waits,
+            keeper,
         )
         completion = CompletionLoop(context, self.mailbox, self.waits, self._end_children)
-        return await completion.run(self._services.runner)
+        async with aclosing(keeper):
+            return await completion.run(self._services.runner)
 
     async def _find_models(self) -> Models:
         try:

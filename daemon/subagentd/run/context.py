@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple, NewType, Protocol
 
 from subagentd.policy.access import Approver
 from subagentd.providers.base import Model
+from subagentd.run.cache_keeper import CacheKeeper
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.provider_waits import ProviderWaits
 from subagentd.run.state import RunState
@@ -58,6 +59,7 @@ class RunContext(NamedTuple):
     approver: Approver
     recorder: ChangeRecorder
     provider_waits: ProviderWaits
+    cache_keeper: CacheKeeper
     hooks: "RunHooks | None" = None
 
 

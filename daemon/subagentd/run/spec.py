@@ -1,5 +1,6 @@
 """What was decided for a run before it began."""
 
+from itertools import pairwise
 from typing import Any, Literal
 
 from msgspec import UNSET, UnsetType, field
@@ -70,6 +71,13 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     """No one is there to approve or answer, so nothing waits for that. Unset, never False."""
     stop_on_disconnect: bool | UnsetType = UNSET
     """It ends with its caller's connection, and so with this daemon. Unset, never False."""
+    prompt_breaks: tuple[int, ...] | UnsetType = UNSET
+    """The offsets in the system prompt up to which other agents may have the same."""
+
+    @property
+    def prompt_sections(self) -> list[str]:
+        ends = (0, *(self.prompt_breaks or ()), None)
+        return [self.system_prompt[start:end] for start, end in pairwise(ends)]
 
     @property
     def stored_variables(self) -> dict[str, str]:

@@ -63,6 +63,7 @@ class ModelCaller:
         self._transcript = context.transcript
         self._models = context.models
         self._waits = context.provider_waits
+        self._keeper = context.cache_keeper
         self._doubtful: Counter[str] = Counter()
         self._has_overflowed = False
         """Until room has been made, which a wait for the summary may put off."""
@@ -76,7 +77,7 @@ class ModelCaller:
     async def open(self) -> None:
         spec, (positions, messages) = self._state.spec, await self._history()
         self._conversation = self._client.open(
-            self._models.current, spec.system_prompt, self._tools, spec.thinking
+            self._models.current, spec.prompt_sections, self._tools, spec.thinking
         )
         self._counted = (0, 0)
         self._instructions.start_from(messages)
@@ -134,6 +135,7 @@ class ModelCaller:
             await self.open()
 
     async def _complete(self, conversation: Conversation, sink: StreamSink) -> AssistantMessage:
+        self._keeper.rest()
         conversation.count_failures_in(self._doubtful)
         reply = await conversation.complete(sink, self._waits.take_turn())
         self._waits.answered()
@@ -187,6 +189,7 @@ class ModelCaller:
         self._window.accepted()
         self._count_if_uncounted(reply, self._conversation.size)
         self.add(reply := self._offer.unwrapped(reply))
+        self._keeper.keep(self._conversation, reply.usage, self._models.current.prices)
         usage = reply.usage
         counted = usage.input + usage.cache_read + usage.cache_write
         if sent > 3000 and counted < sent // 2:

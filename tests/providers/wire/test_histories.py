@@ -177,11 +177,11 @@ async def test_breakpoints_mark_this_requests_end_and_the_last_ones(talk, model,
     assert unmarked(model.bodies[2]).startswith(unmarked(model.bodies[1]))
 
 
-async def test_responses_keeps_nothing_on_the_server_and_keys_the_cache_by_task(talk, model):
+async def test_responses_keeps_nothing_on_the_server_and_gives_siblings_one_key(talk, model):
     for prompt in ("a", "a", "b"):
         await talk(RESPONSES, history=[user(prompt)]).turn()
     first, again, other = [request["prompt_cache_key"] for request in model.requests]
-    assert first == again != other
+    assert first == again == other
     sent = model.requests[0]
     assert (sent["store"], sent["include"]) == (False, ["reasoning.encrypted_content"])
 

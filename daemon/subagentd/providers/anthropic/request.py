@@ -7,7 +7,8 @@ from functools import partial
 from subagent_protocol.messages import Image, Text, Thinking
 from subagentd.providers.base import ToolSpec
 from subagentd.providers.text import Json
-from subagentd.providers.wire.body import EPHEMERAL, Body
+from subagentd.providers.wire.body import Body
+from subagentd.providers.wire.breakpoints import CLAUDE, CacheStyle
 from subagentd.providers.wire.request import Block, Request
 from subagentd.providers.wire.tools import tool_json
 from subagentd.util.unicode import encode_json
@@ -27,19 +28,32 @@ _MIN_ROOM = 4096
 
 class AnthropicRequest(Request):
     _closing = b"]}]}"
-    _breakpoint_closing = b"}"
     _turn_lacks_thinking = False
     _output_room: int | None = None
 
     @staticmethod
     def describe_tools(tools: Sequence[ToolSpec]) -> list[Json]:
-        *first, last = [tool_json(tool, "input_schema") for tool in tools]
-        return [*first, last | EPHEMERAL]
+        return [tool_json(tool, "input_schema") for tool in tools]
 
-    def _open(self, system: str, tools: bytes) -> Body:
-        field = b',"system":' + encode_json([_text(system) | EPHEMERAL]) if system.strip() else b""
+    def _cache_style(self) -> CacheStyle:
+        return CLAUDE
+
+    def _open(self, system: Sequence[str], tools: bytes) -> Body:
         self._open_role = self._turn = ""
-        return Body(tools, field, b',"messages":[')
+        body = Body(tools)
+        if system:
+            body.add_syntax(b',"system":[')
+            self._write_system(body, system, "text")
+            body.add_syntax(b"]")
+        if tools:
+            self._opening_breakpoints.append((0, b"}]"))
+        body.add_syntax(b',"messages":[')
+        return body
+
+    def _without_answer(self, settings: Json) -> Json | None:
+        # A budget must be below the limit, and another budget misses the cache.
+        has_budget = "budget_tokens" in settings.get("thinking", ())
+        return None if has_budget else settings | {"max_tokens": 1}
 
     def _settings(self) -> Json:
         model = self._model

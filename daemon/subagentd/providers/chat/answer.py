@@ -10,7 +10,7 @@ from subagentd.providers.chat.chunks import DECODER, Choice, Part
 from subagentd.providers.chat.reasoning_details import ReasoningDetails
 from subagentd.providers.error_body import filtered
 from subagentd.providers.failures import stream_failure
-from subagentd.providers.text import valid_json
+from subagentd.providers.text import Json, valid_json
 from subagentd.providers.wire.answer import (
     TextAndThinkingAnswer,
     decode_event,
@@ -27,6 +27,7 @@ class ChatAnswer(TextAndThinkingAnswer):
     def __init__(self, model: Model, sink: StreamSink) -> None:
         super().__init__(model, sink)
         self._thinking_field = ""
+        self._chunk: Json | None = None
         self._details = ReasoningDetails()
         self._calls = CallAssembler()
         self._token_counts: Any = None
@@ -54,6 +55,7 @@ class ChatAnswer(TextAndThinkingAnswer):
                         text.append(content)
                     else:
                         _split_parts(content, text, thinking)
+                        self._note_chunks(content)
                 elif delta.refusal:
                     text.append(delta.refusal)
                     self._refused = True
@@ -82,6 +84,13 @@ class ChatAnswer(TextAndThinkingAnswer):
             self._stop_reason = ": ".join(filter(None, reasons))
             self._explanation = ", ".join(filtered(choice.content_filter_results))
 
+    def _note_chunks(self, parts: list[Part]) -> None:
+        for part in parts:
+            if part.signature:
+                self._chunk = {"signature": part.signature}
+            elif part.thinking and self._chunk is None:
+                self._chunk = {}
+
     def _reported_usage(self) -> Usage:
         return openai_usage(self._token_counts, "prompt_tokens", "completion_tokens")
 
@@ -98,6 +107,8 @@ class ChatAnswer(TextAndThinkingAnswer):
         content: list[Block] = []
         if details := self._details.whole():
             content.append(Thinking(thinking, {"reasoning_details": valid_json(details)}))
+        elif thinking and self._chunk is not None:
+            content.append(Thinking(thinking, {"chunk": valid_json(self._chunk)}))
         elif thinking:
             field = self._thinking_field
             content.append(Thinking(thinking, {"field": field} if field else None))

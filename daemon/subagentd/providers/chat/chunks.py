@@ -23,6 +23,7 @@ class Part(Struct, gc=False):
 
     text: str | None = None
     thinking: "list[Part] | str | None" = None
+    signature: str | None = None
 
 
 class Delta(Struct, gc=False):

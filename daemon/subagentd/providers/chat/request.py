@@ -2,41 +2,49 @@
 
 import re
 from collections.abc import Sequence
-from urllib.parse import urlsplit
 
 from subagent_protocol.messages import Image, Text, Thinking, ToolCall
-from subagentd.providers.base import Model, ToolSpec
+from subagentd.providers.base import ToolSpec
 from subagentd.providers.text import Json
-from subagentd.providers.wire.body import EPHEMERAL, Body
+from subagentd.providers.wire.body import Body
+from subagentd.providers.wire.breakpoints import CLAUDE, GPT, GPT_AT_OPENROUTER, CacheStyle
 from subagentd.providers.wire.request import Block, Request, data_url
 from subagentd.providers.wire.tools import tool_json
+from subagentd.providers.wire.vendors import is_claude, is_gpt_with_breakpoints
 from subagentd.util.unicode import encode_json
 
-_VENDORS = {
-    "openai": ("api.openai.com", ".openai.azure.com"),
-    "openrouter": ("openrouter.ai",),
-    "gemini": ("googleapis.com",),
-    "deepseek": ("deepseek.com",),
-    "mistral": ("mistral.ai",),
-}
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 # Google's stand-in for the signature of a call that Gemini did not make.
 _UNSIGNED = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
-_ECHO_REFUSED = r"property 'reasoning(_content|_details)?' is unsupported"
+_ECHO_REFUSED = (
+    r"property 'reasoning(_content|_details)?' is unsupported|ThinkChunk|chunk.{0,40}thinking"
+)
+_MIN_OUTPUT_TOKENS = 16
 
 
 class ChatRequest(Request):
+    _breakpoint_closing = b"}]}"
+
     @staticmethod
     def describe_tools(tools: Sequence[ToolSpec]) -> list[Json]:
         return [{"type": "function", "function": tool_json(tool, "parameters")} for tool in tools]
 
-    def _open(self, system: str, tools: bytes) -> Body:
-        self._vendor = _vendor(self._model)
+    def _cache_style(self) -> CacheStyle | None:
+        if is_claude(self._model):
+            return CLAUDE
+        if is_gpt_with_breakpoints(self._model):
+            return {"openai": GPT, "openrouter": GPT_AT_OPENROUTER}.get(self._vendor)
+        return None
+
+    def _open(self, system: Sequence[str], tools: bytes) -> Body:
         body = Body(tools, b',"messages":[')
-        if self._vendor == "openrouter" and self._model.id.lstrip("~").startswith("anthropic/"):
-            self._breakpoint_closing = b"}]}"
-        if system:
-            body.add({"role": "system", "content": self._content(system, EPHEMERAL)})
+        if system and self._style:
+            body.add_syntax(b'{"role":"system","content":[')
+            self._write_system(body, system, "text")
+            body.close(b"]}")
+        elif system:
+            self._opening_breakpoints.append((2, b""))  # where the server finds one by itself
+            body.add({"role": "system", "content": "".join(system)})
         return body
 
     def _settings(self) -> Json:
@@ -46,9 +54,26 @@ class ChatRequest(Request):
             settings["stream_options"] = {"include_usage": True}
         if model.max_tokens:
             settings[self._max_tokens_field()] = options.limit(model.max_tokens)
-        if effort := options.openai_effort(model, self._level):
-            settings["reasoning_effort"] = effort
-        return settings
+        if self._vendor in ("openai", "mistral") and options.may_send(
+            "prompt_cache_key", "prompt_cache_key"
+        ):
+            settings["prompt_cache_key"] = self._cache_key
+        return settings | self._thinking()
+
+    def _thinking(self) -> Json:
+        model, options = self._model, self._options
+        is_off = self._level == "off" and model.reasoning is not False
+        if is_off and self._vendor == "deepseek" and not model.thinking_levels.get("off"):
+            may_send = options.may_send("thinking", r"['\"`]thinking['\"`]|thinking\.type")
+            return {"thinking": {"type": "disabled"}} if may_send else {}
+        effort = options.openai_effort(model, self._level)
+        return {"reasoning_effort": effort} if effort else {}
+
+    def _without_answer(self, settings: Json) -> Json | None:
+        # A gateway may turn Claude's effort into a share of the limit, which misses the cache.
+        if self._style is CLAUDE and "reasoning_effort" in settings:
+            return None
+        return settings | {self._max_tokens_field(): _MIN_OUTPUT_TOKENS}
 
     def _max_tokens_field(self) -> str:
         """OpenAI's reasoning models refuse the old name, and Ollama knows no other."""
@@ -69,10 +94,8 @@ class ChatRequest(Request):
         # Some servers keep the tool's name, or a signature, in their ids.
         return (own and bool(call_id)) or super()._accepts_call_id(call_id, own)
 
-    def _content(self, text: str, marks: Json | None = None) -> str | list[Json]:
-        if self._breakpoint_closing:
-            return [{"type": "text", "text": text, **(marks or {})}]
-        return text
+    def _content(self, text: str) -> str | list[Json]:
+        return [{"type": "text", "text": text}] if self._style is CLAUDE else text
 
     def _write_user(self, text: str, images: Sequence[Image]) -> None:
         if self._role == "tool" and self._vendor == "mistral":  # it takes no user after a tool
@@ -99,6 +122,10 @@ class ChatRequest(Request):
             if self._vendor == "gemini":
                 calls[0] = _UNSIGNED | calls[0]
         thinking = _echoed(blocks)
+        if (chunk := thinking.pop("chunk", None)) and self._options.may_send("echo", _ECHO_REFUSED):
+            content = [chunk, {"type": "text", "text": text}] if text else [chunk]
+            self._body.add_with_thinking(message | {"content": content}, message)
+            return
         if self._vendor == "deepseek":  # it wants the field even where there was no thinking
             thinking.setdefault("reasoning_content", "")
         if thinking and self._options.may_send("echo", _ECHO_REFUSED):
@@ -122,14 +149,7 @@ def _echoed(blocks: list[Block]) -> Json:
                 fields[block.echo["field"]] = block.text
             elif "reasoning_details" in block.echo:
                 fields |= block.echo
+            elif "chunk" in block.echo:  # Mistral's, which it takes back only in one piece
+                inner = [{"type": "text", "text": block.text}]
+                fields["chunk"] = {"type": "thinking", "thinking": inner, **block.echo["chunk"]}
     return fields
-
-
-def _vendor(model: Model) -> str:
-    """By the address, or else by the provider's name, as for a gateway."""
-    host = urlsplit(model.base_url).hostname or ""
-    for vendor, hosts in _VENDORS.items():
-        if host.endswith(hosts):
-            return vendor
-    # Any server at all may stand in for OpenAI, through OPENAI_BASE_URL.
-    return "" if model.provider == "openai" else model.provider

@@ -1,6 +1,5 @@
 """The body of a Responses request. Each part is one input item."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import partial
 
@@ -8,8 +7,10 @@ from subagent_protocol.messages import Image, Text, ToolCall
 from subagentd.providers.base import ToolSpec
 from subagentd.providers.text import Json
 from subagentd.providers.wire.body import Body
+from subagentd.providers.wire.breakpoints import GPT, CacheStyle
 from subagentd.providers.wire.request import Block, Request, data_url
 from subagentd.providers.wire.tools import tool_json
+from subagentd.providers.wire.vendors import is_gpt_with_breakpoints
 from subagentd.util.unicode import encode_json
 
 _MIN_OUTPUT_TOKENS = 16
@@ -21,10 +22,23 @@ class ResponsesRequest(Request):
         # Left to its default, `strict` makes every optional argument a required one.
         return [{"type": "function", **tool_json(t, "parameters"), "strict": False} for t in tools]
 
-    def _open(self, system: str, tools: bytes) -> Body:
-        return Body(
-            tools, b',"instructions":' + encode_json(system) if system else b"", b',"input":['
-        )
+    def _cache_style(self) -> CacheStyle | None:
+        return GPT if is_gpt_with_breakpoints(self._model) else None
+
+    def _open(self, system: Sequence[str], tools: bytes) -> Body:
+        if not system:
+            return Body(tools, b',"input":[')
+        if not self._style:
+            self._opening_breakpoints.append((1, b""))  # where the server finds one by itself
+            return Body(tools, b',"instructions":' + encode_json("".join(system)), b',"input":[')
+        # `instructions` cannot hold a breakpoint.
+        body = Body(tools, b',"input":[{"type":"message","role":"developer","content":[')
+        self._write_system(body, system, "input_text")
+        body.close(b"]}")
+        return body
+
+    def _without_answer(self, settings: Json) -> Json:
+        return settings | {"max_output_tokens": _MIN_OUTPUT_TOKENS}
 
     def _settings(self) -> Json:
         model, options = self._model, self._options
@@ -32,9 +46,7 @@ class ResponsesRequest(Request):
         if options.may_send("include", r"encrypted content is not supported|\binclude['\"`]"):
             settings["include"] = ["reasoning.encrypted_content"]
         if options.may_send("prompt_cache_key", "prompt_cache_key"):
-            # Up to the first message: the same after a restart, and another for another task.
-            opening = b"".join(self._body.parts[:4])
-            settings["prompt_cache_key"] = hashlib.sha256(opening).hexdigest()[:32]
+            settings["prompt_cache_key"] = self._cache_key
         if model.max_tokens:
             settings["max_output_tokens"] = max(options.limit(model.max_tokens), _MIN_OUTPUT_TOKENS)
         if effort := options.openai_effort(model, self._level):

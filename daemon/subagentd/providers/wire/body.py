@@ -4,9 +4,6 @@ from subagentd.providers.text import Json
 from subagentd.providers.usage import IMAGE_BYTES
 from subagentd.util.unicode import encode_json
 
-EPHEMERAL = {"cache_control": {"type": "ephemeral"}}
-_BREAKPOINT = b',"cache_control":{"type":"ephemeral"}'
-
 
 class Body:
     __slots__ = ("_images", "_separator", "_thinking", "parts", "size")
@@ -16,8 +13,9 @@ class Body:
         self.parts = list(opening)
         self.size = sum(map(len, opening))
         self._separator = b""
-        self._thinking: list[int] = []
-        self._images: dict[int, bytes] = {}  # by position, the part that can stand in
+        # By position, the part that can stand in.
+        self._thinking: dict[int, bytes] = {}
+        self._images: dict[int, bytes] = {}
 
     def add(self, item: Json) -> None:
         self.add_encoded(encode_json(item))
@@ -33,17 +31,27 @@ class Body:
         self.size += len(text)
         self._separator = b""
 
+    def close(self, text: bytes) -> None:
+        """Add text that ends an item which `add_syntax` opened."""
+        self.add_syntax(text)
+        self._separator = b","
+
     def add_thinking(self, item: bytes) -> None:
         """An item that can be taken out again. Another must follow it."""
         self.add_syntax(b"", separated=True)
-        self._thinking.append(len(self.parts))
+        self._thinking[len(self.parts)] = b""
         self.add_syntax(item + b",")
 
+    def add_with_thinking(self, item: Json, stand_in: Json) -> None:
+        """An item with thinking inside it, and the same without."""
+        self._thinking[len(self.parts)] = self._separator + encode_json(stand_in)
+        self.add(item)
+
     def drop_thinking(self) -> bool:
-        dropped, self._thinking = self._thinking, []
-        for position in dropped:
-            self.size -= len(self.parts[position])
-            self.parts[position] = b""
+        dropped, self._thinking = self._thinking, {}
+        for position, stand_in in dropped.items():
+            self.size -= len(self.parts[position]) - len(stand_in)
+            self.parts[position] = stand_in
         return bool(dropped)
 
     def add_images(self, item: Json, stand_in: Json) -> None:
@@ -61,8 +69,3 @@ class Body:
             self.parts[position] = self._images.pop(position)
             self.size -= IMAGE_BYTES
         return bool(positions)
-
-
-def with_breakpoint(part: bytes, closing: bytes) -> bytes:
-    """Mark, for Anthropic's cache, the object that `closing` begins by closing."""
-    return part[: -len(closing)] + _BREAKPOINT + closing

@@ -1,5 +1,6 @@
 """A run's history, and asking for its next message."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
@@ -7,17 +8,19 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from subagent_protocol.messages import AssistantMessage, Message
+from subagent_protocol.records import Usage
 from subagentd.providers.api_choice import ApiChoice
-from subagentd.providers.base import Model, StreamSink
+from subagentd.providers.base import Model, ProviderError, StreamSink
 from subagentd.providers.failures import AttemptFailed
 from subagentd.providers.gate import Turn
 from subagentd.providers.key_renewal import with_renewal
 from subagentd.providers.retry import Retries, RetryPolicy
 from subagentd.providers.wire.answer import Answer
+from subagentd.providers.wire.prompt_cache import ConversationCache, PromptCaches
 from subagentd.providers.wire.request import Request
 
 if TYPE_CHECKING:
-    from subagentd.providers.http import Http
+    from subagentd.providers.http import EventReader, Http
 
 
 class Api(Struct, frozen=True):
@@ -52,15 +55,21 @@ class Conversation:
         request: Request,
         http: Callable[[], Awaitable["Http"]],
         policy: RetryPolicy,
+        caches: PromptCaches,
         choice: ApiChoice,
     ) -> None:
         self._choice, self._api_name = choice, choice.api
         self._model, self._request, self._http = model, request, http
-        self._retries = Retries(model, policy)
+        self._retries, self._limits = Retries(model, policy), policy.rate_limits
+        self.cache = ConversationCache(caches, model, request)
         self._answer, self._url, self._headers = api.answer, api.url(model), api.headers
 
     def add(self, message: Message) -> None:
         self._request.add(message)
+
+    def mark(self) -> None:
+        """Have the history so far cached by itself, for when what follows will be rewritten."""
+        self._request.mark()
 
     def count_failures_in(self, doubtful: Counter[str]) -> None:
         """A run opens a new conversation for each summary, and at each change of its model."""
@@ -89,7 +98,28 @@ class Conversation:
                     if answer.has_begun or not self._adapt(failure):
                         raise
 
-        return await self._retries.run(attempt, sink, turn)
+        async with self.cache.in_turn(may_wait=not turn):
+            return await self._retries.run(attempt, sink, turn)
+
+    async def refresh_cache(self, sink: StreamSink, expected: Usage) -> None:
+        """Repeat the last request for the cache's sake alone, once. Its cost goes to the sink."""
+        model, answer = self._model, self._answer(self._model, sink)
+        async with self._limits.slot(model):
+            if self._limits.gate(model).pause_left or not (body := self.cache.refresh_body()):
+                return
+            was_cancelled = False
+            try:
+                await self._send(await self._http(), body, answer, answer)
+            except (AttemptFailed, ProviderError):
+                pass  # the next request writes the cache again
+            except asyncio.CancelledError:
+                was_cancelled = True
+                raise
+            finally:
+                if answer.has_usage and (usage := answer.usage_so_far(self.size)):
+                    sink.wasted(usage, is_estimate=False)
+                elif answer.has_begun or was_cancelled:
+                    sink.wasted(expected, is_estimate=True)
 
     def _adapt(self, failure: AttemptFailed) -> bool:
         """Each change gives something up for good, so asking again comes to an end."""
@@ -103,16 +133,22 @@ class Conversation:
         self._choice.give_up(self._api_name, failure, self._model)
         return False
 
+    async def _send(
+        self, http: "Http", body: list[bytes], answer: Answer, reader: "EventReader"
+    ) -> None:
+        def send(model: Model) -> Awaitable[None]:
+            headers = self._request.headers | self._headers(model)
+            return http.stream(model, self._url, headers, body, reader)
+
+        await with_renewal(self._model, send, lambda: answer.has_begun)
+
     async def _ask(
         self, http: "Http", answer: Answer, sink: StreamSink, turn: Turn
     ) -> AssistantMessage:
+        body = self._request.body()
         reader = answer if turn.gate.is_open else _Watched(answer, turn)
-
-        def send(model: Model) -> Awaitable[None]:
-            return http.stream(model, self._url, self._headers(model), self._request.body(), reader)
-
         try:
-            await with_renewal(self._model, send, lambda: answer.has_begun)
+            await self._send(http, body, answer, self.cache.watch(body, answer, reader))
             message = answer.message(self._request.call_ids)
         except BaseException as error:
             # The model wrote the call, even if the server shows none of it.
@@ -122,5 +158,6 @@ class Conversation:
                 sink.wasted(usage, is_estimate=not answer.has_usage)
             raise
         self._request.accepted()
+        self.cache.answered(message.usage)
         self._choice.answered(self._api_name)
         return message

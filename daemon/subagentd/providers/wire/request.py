@@ -1,6 +1,7 @@
 """A history that any strict server accepts, whatever was added to it. No I/O."""
 
 import hashlib
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -18,13 +19,21 @@ from subagent_protocol.messages import (
 from subagent_protocol.wire import ThinkingLevel
 from subagentd.providers.base import Model, ToolSpec
 from subagentd.providers.text import Json
-from subagentd.providers.wire.body import Body, with_breakpoint
+from subagentd.providers.wire.body import Body
+from subagentd.providers.wire.breakpoints import (
+    MAX_BREAKPOINTS,
+    REFUSED,
+    CacheStyle,
+    with_breakpoint,
+)
 from subagentd.providers.wire.options import RequestOptions
+from subagentd.providers.wire.vendors import vendor_of
 from subagentd.util.unicode import encode_json
 
 Block = Text | Thinking | ToolCall
 
 _IMAGE_DROPPED = "(Image left out: the server refused it, or the request was too large with it.)"
+_ROUTING_HEADERS = {"openrouter": "x-session-id", "xai": "x-grok-conv-id"}
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 # Signatures can be bound to the key, or to all that came before them, which compaction changes.
@@ -39,17 +48,18 @@ class Request(ABC):
     """It starts and ends with the user, and every call is followed at once by one result."""
 
     _closing = b"]}"
-    _breakpoint_closing: bytes | None = None
-    """How each of the user's parts ends, if the server is to be told where to cache."""
+    _breakpoint_closing = b"}"
+    """How each of the user's parts ends, from the end of the object that takes a breakpoint."""
 
     def __init__(
         self,
         model: Model,
-        system: str,
+        system: Sequence[str],
         tools: bytes,
         thinking: ThinkingLevel | None,
         options: RequestOptions,
     ) -> None:
+        """`system` is the prompt in sections, of which the first is the most widely shared."""
         self.call_ids: set[str] = set()
         self._model, self._level, self._options = model, thinking, options
         self._head: bytes | None = None
@@ -57,6 +67,13 @@ class Request(ABC):
         self._unanswered: list[tuple[str, str]] = []  # a call's own id, and its id on the wire
         self._deferred: list[tuple[str, Sequence[Image]]] = []  # said while results were still due
         self._last_request_end: int | None = None
+        self._marked: int | None = None
+        self._vendor = vendor_of(model)
+        self._style = self._cache_style()
+        self._style = self.cache_style  # asked for first, so that it is withdrawn last
+        self._opening_breakpoints: list[tuple[int, bytes]] = []  # positions, and their closings
+        # It picks the machine that has the cache, and says nothing that the request does not.
+        self._cache_key = hashlib.sha256(tools + encode_json(system[:1])).hexdigest()[:32]
         self._body = self._open(system, tools)
         self.text_size = self._body.size
 
@@ -65,7 +82,14 @@ class Request(ABC):
     def describe_tools(tools: Sequence[ToolSpec]) -> list[Json]: ...
 
     @abstractmethod
-    def _open(self, system: str, tools: bytes) -> Body: ...
+    def _cache_style(self) -> CacheStyle | None: ...
+
+    @abstractmethod
+    def _open(self, system: Sequence[str], tools: bytes) -> Body: ...
+
+    @abstractmethod
+    def _without_answer(self, settings: Json) -> Json | None:
+        """The settings for the shortest answer. None if that would miss the cache."""
 
     @abstractmethod
     def _settings(self) -> Json:
@@ -89,6 +113,20 @@ class Request(ABC):
     def size(self) -> int:
         return self._body.size
 
+    @property
+    def headers(self) -> dict[str, str]:
+        name = _ROUTING_HEADERS.get(self._vendor)
+        return {name: self._cache_key} if name else {}
+
+    @property
+    def cache_style(self) -> CacheStyle | None:
+        return self._style if self._style and self._options.may_send("cache", REFUSED) else None
+
+    def mark(self) -> None:
+        """Have the history so far cached by itself, for when what follows will be rewritten."""
+        is_users = self._role in ("user", "tool")
+        self._marked = len(self._body.parts) - 1 if is_users else self._last_request_end
+
     def add(self, message: Message) -> None:
         self.text_size += _text_size(message)
         if isinstance(message, ToolResult):
@@ -111,11 +149,39 @@ class Request(ABC):
                 :-1
             ]
         parts = self._body.parts.copy()
-        if closing := self._breakpoint_closing:
-            # The cache is searched only 20 blocks back, so the last request's end is marked too.
-            for position in filter(None, (self._last_request_end, len(parts) - 1)):
-                parts[position] = with_breakpoint(parts[position], closing)
+        if style := self.cache_style:
+            for position, closing in self._breakpoints(style):
+                parts[position] = with_breakpoint(parts[position], closing, style)
         return [self._head, *parts, self._closing]
+
+    def cached_parts(self) -> tuple[list[bytes], list[int]]:
+        """The next request's parts, and the positions of those at which a cached prefix ends."""
+        self._end_with_user()
+        parts, style = self._body.parts, self.cache_style
+        if style and style.marks_history:
+            return parts, [position for position, _ in self._breakpoints(style)]
+        ends = filter(None, (self._last_request_end, len(parts) - 1))
+        return parts, [*(position for position, _ in self._opening_breakpoints), *ends]
+
+    def as_refresh(self, body: list[bytes]) -> list[bytes] | None:
+        """An earlier `body`, changed to do no more than renew its cache entry."""
+        settings = self._without_answer(json.loads(body[0] + b"}"))
+        return [encode_json(settings)[:-1], *body[1:]] if settings else None
+
+    def _breakpoints(self, style: CacheStyle) -> list[tuple[int, bytes]]:
+        if not style.marks_history:
+            return self._opening_breakpoints[: MAX_BREAKPOINTS - 1]
+        # The cache is searched only 20 blocks back, so the last request's end is marked too.
+        ends = dict.fromkeys((len(self._body.parts) - 1, self._last_request_end, self._marked))
+        history = [(position, self._breakpoint_closing) for position in ends if position]
+        return [*history, *self._opening_breakpoints][:MAX_BREAKPOINTS]
+
+    def _write_system(self, body: Body, system: Sequence[str], kind: str) -> None:
+        """A block for each section, into an open list. The last and the first matter most."""
+        for section in system:
+            body.add({"type": kind, "text": section})
+            self._opening_breakpoints.append((len(body.parts) - 1, b"}"))
+        self._opening_breakpoints.insert(0, self._opening_breakpoints.pop())
 
     def adapt(self, error: str) -> bool:
         """Change what the server refused with these words. False if nothing can be done."""
