@@ -83,6 +83,13 @@ def test_a_vendors_variable_moves_its_address(root, keys, name, variable, given,
     assert (found.base_url, found.api) == (f"http://127.0.0.1:1{path}", api)
 
 
+def test_responses_is_the_api_of_openais_regional_hosts_alone(root, keys):
+    provider = Provider("openai", None, root, keys, frozenset())
+    for host, api in [("eu.api.openai.com", "responses"), ("api.openai.com.test", "completions")]:
+        env = {"OPENAI_API_KEY": "k", "OPENAI_BASE_URL": f"https://{host}/v1"}
+        assert provider.model("m", env).api == f"openai-{api}"
+
+
 @pytest.mark.parametrize(
     ("name", "meant"),
     [

@@ -43,6 +43,9 @@ async def test_a_block_is_final_even_while_another_model_is_awaited(run, rpc):
         record, requests = await run(*script)
         assert (record["status"], len(requests)) == ("error", len(script))
         assert record["error"] == "mock blocked the request under its policy: Not this."
+    record, requests = await run(WRITE | {"finish": "content_filter"})
+    assert (record["status"], record["toolUses"], len(requests)) == ("error", 0, 1)
+    assert record["error"].endswith("by the provider (content_filter).")
 
 
 async def test_a_rejected_call_is_explained_and_asked_for_three_more_times(run, rpc):
@@ -54,6 +57,31 @@ async def test_a_rejected_call_is_explained_and_asked_for_three_more_times(run, 
     await rpc.call("settings.set", key="fallbackModels", value=["mock/spare"])
     record, _ = await run(*[REJECTED] * 5)
     assert (record["status"], record["model"]) == ("completed", "mock/spare")
+
+
+async def test_a_cut_call_is_asked_for_in_smaller_pieces_three_times_in_a_row(run, repo):
+    record, requests = await run(*[CUT] * 4)
+    assert (record["status"], len(requests), record["toolUses"]) == ("error", 4, 0)
+    assert "output limit" in record["error"] and not (repo / "made").exists()
+
+    beside = {"calls": [call("ls"), CUT], "finish": "length"}
+    record, requests = await run(CUT, {"text": "", "finish": "length"}, CUT, beside, CUT, WRITE)
+    assert (record["status"], record["toolUses"]) == ("completed", 2)
+    told = ["smaller" in contents(request)[-1] for request in requests]
+    assert told == [False, True, True, True, True, True, False]
+
+
+async def test_a_window_that_fills_in_mid_answer_is_compacted(run, repo):
+    (repo / "big").write_text("a line of text\n" * 2000)
+    full = {"text": "The ans", "finish": "model_context_window_exceeded"}
+    record, requests = await run(call("read", path="big"), full, {"text": "NOTES"}, {"text": "all"})
+    assert (record["status"], record["result"], record["compactionCount"]) == (
+        "completed",
+        "all",
+        1,
+    )
+    sent = "".join(contents(requests[-1]))
+    assert "NOTES" in sent and "context window" in sent and "a line" not in sent
 
 
 def apis(requests):

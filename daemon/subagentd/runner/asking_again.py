@@ -40,7 +40,7 @@ class RejectedCalls:
 
 def limit_of(reply: AssistantMessage) -> str:
     is_full = reply.stop_details and reply.stop_details.window_full
-    return "the end of the context window" if is_full else "the output limit"
+    return "the end of its context window" if is_full else "its output limit"
 
 
 def advice_on_cut(reply: AssistantMessage) -> str | None:

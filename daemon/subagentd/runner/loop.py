@@ -13,6 +13,7 @@ from subagentd.providers.base import ProviderError
 from subagentd.providers.client import ModelClient
 from subagentd.run.context import RunContext
 from subagentd.run.outcome import Outcome
+from subagentd.runner.asking_again import MOST_IN_A_ROW, WAS_CUT, advice_on_cut, limit_of
 from subagentd.runner.calls import CallRunner
 from subagentd.runner.folder_instructions import FolderInstructions
 from subagentd.runner.model_caller import ModelCaller
@@ -92,7 +93,7 @@ async def _turns(
     if unanswered := context.transcript.unanswered:
         await answer(unanswered)
 
-    was_empty = False
+    was_empty, cuts = False, 0
     while True:
         if spec.is_out_of_turns(progress.turns):
             cause = f"No answer after {spec.max_turns} turns and {spec.grace_turns} to wrap up."
@@ -103,9 +104,17 @@ async def _turns(
         reply = await caller.next_reply()
         await answer(reply.calls)
 
+        advice = advice_on_cut(reply)
+        cuts = cuts + 1 if advice and not reply.calls else 0
+        if advice and cuts <= MOST_IN_A_ROW:
+            state.note(WAS_CUT)
+            tell(advice)
+
         if reply.calls:
             was_empty = False
             verdict = checks.after_calls(calls.made)
+        elif 0 < cuts <= MOST_IN_A_ROW:
+            continue
         elif reply.stop_reason == "stop" and not reply.text.strip() and not was_empty:
             was_empty, verdict = True, SAY_SOMETHING
         else:
@@ -121,9 +130,10 @@ async def _turns(
 
 def _judge(reply: AssistantMessage, *, past_limit: bool) -> Outcome:
     if reply.stop_reason == "length":
-        fault = "was cut off at its output limit"
+        fault = f"was cut off at {limit_of(reply)}"
     elif reply.stop_reason == "refusal":
-        fault = "was refused or filtered by the provider"
+        why = f" ({reply.stop_details.reason})" if reply.stop_details else ""
+        fault = f"was refused or filtered by the provider{why}"
     elif not reply.text.strip():
         fault = "was empty, twice"
     elif past_limit:
