@@ -6,6 +6,7 @@ from subagent_client.printable import one_line, printable, printable_json
 from subagent_protocol import events
 from subagent_protocol.approvals import Approval, ApprovalAnswered, Grant
 from subagent_protocol.groups import GroupState
+from subagent_protocol.patches import APPLY_PATCH, patch_in, paths_in
 from subagent_protocol.records import AgentRecord, Check, Diffstat, Port, Question, Usage
 from subagent_protocol.wire import now
 
@@ -64,6 +65,8 @@ def tool_call(tool: str, arguments: dict[str, Any], limit: int = 200) -> str:
     subjects = [
         str(arguments[key]) for key in ("command", "pattern", "path", "url") if key in arguments
     ]
+    if tool == APPLY_PATCH:
+        subjects = [", ".join(paths_in(patch_in(arguments)))]
     detail = " in ".join(subjects) or (printable_json(arguments) if arguments else "")
     return one_line(f"{tool} {detail}", limit)
 

@@ -1,6 +1,7 @@
 """How an editor is shown a tool call: its kind, its file and its diff."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from acp import schema
 from subagent_client import describe
 from subagent_client.acp.content import text_block
 from subagent_client.printable import printable
+from subagent_protocol import patches
 from subagent_protocol.file_content import fenced
 from subagent_protocol.messages import ToolCall, ToolResult
 from subagent_protocol.places import expand_home
@@ -21,6 +23,7 @@ KINDS: dict[str, schema.ToolKind] = {
     "find": "search",
     "edit": "edit",
     "write": "edit",
+    patches.APPLY_PATCH: "edit",
     "bash": "execute",
 }
 
@@ -40,9 +43,18 @@ def announced(key: str, call: ToolCall, folder: str) -> schema.ToolCallStart:
         status="pending",
         raw_input=_printable_values(call.arguments),
     )
-    if given := _text(call.arguments, "path", "file_path", "filePath"):
-        path = os.path.normpath(os.path.join(folder, expand_home(given, os.environ)))
-        path = printable(path)
+    if call.name == patches.APPLY_PATCH:
+        diffs = [
+            schema.FileEditToolCallContent(
+                type="diff", path=_absolute(given, folder), old_text=old, new_text=new
+            )
+            for given, old, new in _patch_changes(call)
+        ]
+        paths = dict.fromkeys(diff.path for diff in diffs)
+        update.locations = [schema.ToolCallLocation(path=path) for path in paths]
+        update.content = [*diffs]
+    elif given := _text(call.arguments, "path", "file_path", "filePath"):
+        path = _absolute(given, folder)
         offset = call.arguments.get("offset")
         line = offset if type(offset) is int and 0 < offset < 1 << 32 else None
         update.locations = [schema.ToolCallLocation(path=path, line=line)]
@@ -72,6 +84,28 @@ def _printable_values(value: Any) -> Any:
     if isinstance(value, list):
         return [_printable_values(item) for item in value]
     return printable(value) if isinstance(value, str) else value
+
+
+def _absolute(path: str, folder: str) -> str:
+    return printable(os.path.normpath(os.path.join(folder, expand_home(path, os.environ))))
+
+
+def _patch_changes(call: ToolCall) -> Iterator[tuple[str, str | None, str]]:
+    """A patch does not say what a deleted file held, so that is an empty diff."""
+    try:
+        sections = patches.parse(patches.patch_in(call.arguments))
+    except patches.BadPatch:
+        return
+    for section in sections:
+        if section.action == "Add":
+            yield section.path, None, section.new_text
+            continue
+        if section.action == "Delete" or section.move_to:
+            yield section.path, "", ""
+        if section.move_to and not section.hunks:
+            yield section.move_to, None, ""
+        for hunk in section.hunks:
+            yield section.move_to or section.path, "\n".join(hunk.old), "\n".join(hunk.new)
 
 
 def _changes(call: ToolCall) -> list[tuple[str | None, str]]:

@@ -12,6 +12,7 @@ from subagent_client.errors import NotRunning
 from subagent_client.printable import one_line, printable_json
 from subagent_client.retry_notice import RetryNotice
 from subagent_protocol import events
+from subagent_protocol.patches import APPLY_PATCH, patch_in
 from subagent_protocol.messages import (
     AssistantMessage,
     Message,
@@ -101,6 +102,8 @@ class TranscriptPrinter:
                         show(block.text)
                     case Thinking() if self._full:
                         show(f"[thinking] {block.text}", "dim italic")
+                    case ToolCall() if self._full and (patch := _patch_of(block)):
+                        show(f"→ {block.name}\n{patch}", "cyan")
                     case ToolCall() if self._full:
                         arguments = block.malformed or printable_json(block.arguments)
                         show(f"→ {block.name} {arguments}", "cyan")
@@ -116,3 +119,7 @@ class TranscriptPrinter:
                 kept.append(f"… {describe.count(rest, 'more line')}")
             text = "\n".join(kept)
         return textwrap.indent(text, "  ")
+
+
+def _patch_of(call: ToolCall) -> str:
+    return patch_in(call.arguments) if call.name == APPLY_PATCH else ""

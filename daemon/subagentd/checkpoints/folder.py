@@ -12,7 +12,7 @@ import os
 import re
 import sqlite3
 import stat
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -176,15 +176,19 @@ class FolderCheckpoints:
                 self.store.confirm(change, sure, alone=sure == window.authors)
 
     @contextlib.contextmanager
-    def writing(self, path: bytes, content: bytes, window: Window) -> Iterator[None]:
-        """Around a file tool's write, which needs no scan: its path and content are known."""
-        store = self.store
-        before = store.keep(*versions.read(path, coverage.MAX_FILE_BYTES))
-        after = store.keep(Version(stat.S_IFREG | 0o644, versions.digest_of(content)), content)
-        parents = map(os.fsencode, reversed(Path(os.fsdecode(path)).parents))
-        folder = Version(stat.S_IFDIR | 0o755)
-        changes = [Change(each, ABSENT, folder) for each in parents if not os.path.lexists(each)]
-        changes.append(Change(path, before, after._replace(mode=before.mode or after.mode)))
+    def writing(self, contents: Mapping[bytes, bytes | None], window: Window) -> Iterator[None]:
+        """Around a file tool's writes, which need no scan. A content of None is no file."""
+        store, folder = self.store, Version(stat.S_IFDIR | 0o755)
+        by_path: dict[bytes, Change] = {}
+        for path, content in contents.items():
+            before, after = store.keep(*versions.read(path, coverage.MAX_FILE_BYTES)), ABSENT
+            if content is not None:
+                mode = before.mode or stat.S_IFREG | 0o644
+                after = store.keep(Version(mode, versions.digest_of(content)), content)
+                parents = map(os.fsencode, reversed(Path(os.fsdecode(path)).parents))
+                by_path |= {p: Change(p, ABSENT, folder) for p in parents if not os.path.lexists(p)}
+            by_path[path] = Change(path, before, after)
+        changes = list(by_path.values())
         # Recorded before the write, in case of a crash, and again after it with the true modes.
         foreseen = self._record(changes, window)
         store.db.commit()
@@ -195,7 +199,7 @@ class FolderCheckpoints:
                 store.drop_change(change_id)
             store.db.commit()
         self._record([_with_true_mode(change) for change in changes], window, is_done=True)
-        window.lost += [self._relative(path)] * before.is_left_out
+        window.lost += [self._relative(path) for path, before, _ in changes if before.is_left_out]
 
     def expect(self, changes: Collection[Change]) -> None:
         """These have been accounted for, so the next scan is to put them down to no one."""

@@ -7,7 +7,7 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from subagentd.checkpoints import forking
@@ -21,7 +21,7 @@ from subagentd.run.state import RunState
 from subagentd.util.shortage import outwait_shortage
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.base import WorkspaceError
-from subagentd.workspace.recorder import NO_RECORDER
+from subagentd.workspace.recorder import NO_RECORDER, Contents
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -107,10 +107,10 @@ class RunCheckpoints:
         await uninterrupted(self._end(command, time.time_ns(), jobs_remain))
 
     async def write(
-        self, path: str, make: Callable[[], bytes], write: Callable[[bytes], None]
+        self, paths: Sequence[str], make: Callable[[], Contents], write: Callable[[], None]
     ) -> None:
-        if self._checkpoints.is_scratch(path):
-            return await NO_RECORDER.write(path, make, write)
+        if not (paths := [path for path in paths if not self._checkpoints.is_scratch(path)]):
+            return await NO_RECORDER.write(paths, make, write)
         await self._recovered()
         folder, window = self._folder, Window(self._authors(), 0, is_command=False)
 
@@ -118,9 +118,9 @@ class RunCheckpoints:
             self._record_tree_start(folder)
             if folder.windows:
                 folder.scan()  # first, so that the file is read just before it is written
-            content = make()
-            with folder.writing(os.fsencode(path), content, window):
-                write(content)
+            contents = make()
+            with folder.writing({os.fsencode(path): contents[path] for path in paths}, window):
+                write()
 
         try:
             await folder.run(record_and_write)

@@ -7,8 +7,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from subagent_protocol.messages import ToolCall
+from subagent_protocol.patches import APPLY_PATCH, patch_in, paths_in
 
-_FILE_TOOLS = ("read", "write", "edit")
+_FILE_TOOLS = ("read", "write", "edit", APPLY_PATCH)
 _SEARCH_TOOLS = ("ls", "find", "grep")
 _MAX_COMMAND_CHARS = 10_000
 _MAX_PATHS = 200
@@ -29,6 +30,9 @@ def touched_by(call: ToolCall, cwd: str) -> list[Touched]:
     given = call.arguments
     if call.name == "bash" and isinstance(command := given.get("command"), str):
         paths = dict.fromkeys(islice(_named_in(command, cwd), _MAX_PATHS))
+    elif call.name == APPLY_PATCH:
+        named = paths_in(patch_in(given))[: 2 * _MAX_PATHS]
+        paths = dict.fromkeys(os.path.join(cwd, path) for path in named)
     elif call.name in _FILE_TOOLS or call.name in _SEARCH_TOOLS:
         path = given.get("path") or given.get("file_path") or given.get("filePath")
         paths = {os.path.join(cwd, path): None} if isinstance(path, str) else {}

@@ -1,7 +1,8 @@
-"""The seven tools that work on files and processes, and so run in an agent's workspace."""
+"""The tools that work on files and processes, and so run in an agent's workspace."""
 
 from typing import Any
 
+from subagentd.tools.apply_patch import apply_patch_tool
 from subagentd.tools.base import ToolContext
 from subagentd.tools.bash import bash_tool
 from subagentd.tools.edit import edit_tool
@@ -23,6 +24,7 @@ def builtin_tools() -> dict[str, LocalTool]:
         bash_tool(),
         edit_tool(changes),
         write_tool(changes),
+        apply_patch_tool(changes),
         grep_tool(),
         find_tool(),
         ls_tool(),

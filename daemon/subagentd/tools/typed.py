@@ -7,6 +7,7 @@ from typing import Annotated, Any, Generic, TypeVar, cast
 
 import msgspec
 
+from subagent_protocol.patches import APPLY_PATCH, patch_in, paths_in
 from subagentd.policy.access import Approver, Denied, PrivatePath, note_denial
 from subagentd.tools.base import ToolContext, ToolError, Traits
 from subagentd.tools.output import valid
@@ -70,7 +71,7 @@ class TypedTool(Generic[A, C]):
             act = partial(self._act, self._parse(arguments), context)
             # The shell is left out, since a command must never be repeated.
             if isinstance(context, LocalWorkspace) and context.access.rules and self.name != "bash":
-                return await context.rule_guard.around(lambda path: f"{self.name} {path}", act)
+                return await context.rule_guard.around(partial(_described, self.name, arguments), act)
             return await act()
         except (ToolError, Denied, OSError, ValueError) as error:
             if isinstance(error, Denied) and not error.is_noted:
@@ -119,7 +120,14 @@ async def note_denied_call(
 ) -> None:
     await asyncio.to_thread(workspace.secrets.refresh)
     subject = next((given[name] for name in _SUBJECTS if given.get(name)), "")
-    note_denial(approver, why, f"{tool} {subject}".rstrip())
+    note_denial(approver, why, _described(tool, given, subject))
+
+
+def _described(tool: str, given: dict[str, Any], subject: str) -> str:
+    """An approval is for all of a patch, so each of its paths is named."""
+    if tool == APPLY_PATCH:
+        subject = ", ".join(paths_in(patch_in(given)))
+    return f"{tool} {subject}" if subject else tool
 
 
 def _problem(error: Exception) -> str:

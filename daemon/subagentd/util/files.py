@@ -53,35 +53,59 @@ def write_exactly_at(
     new_mode: int = 0o666,
     *,
     exact_mode: int | None = None,
-    last_check: Callable[[], None] = lambda: None,
     top: OpenFolder | None = None,
 ) -> None:
-    """As `write_atomically`, for a path that is resolved already. It follows no link.
+    """As `write_atomically`, for a path that is resolved already. It follows no link."""
+    with staged(target, data, new_mode, exact_mode=exact_mode, top=top) as commit:
+        commit()
 
-    `last_check` may raise, to leave the old file in place.
-    """
+
+@contextlib.contextmanager
+def staged(
+    target: str,
+    data: bytes,
+    new_mode: int = 0o666,
+    *,
+    exact_mode: int | None = None,
+    top: OpenFolder | None = None,
+) -> Iterator[Callable[[], None]]:
+    """Blocks. Writes a temporary file, and yields the function that renames it over the target."""
     parent, name = os.path.split(target)
-    temporary = f"{TEMPORARY_PREFIX}{os.urandom(6).hex()}.tmp"
-    try:
-        with open_folder(parent, create=True, top=top) as folder:
+    temporary = temporary_name()
+
+    def commit() -> None:
+        with naming(target):
+            os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
+        unless_committed.pop_all()
+
+    with contextlib.ExitStack() as stack, contextlib.ExitStack() as unless_committed:
+        with naming(target):
+            folder = stack.enter_context(open_folder(parent, create=True, top=top))
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
             descriptor = os.open(temporary, flags, new_mode, dir_fd=folder)
-            try:
-                with open(descriptor, "wb") as file:
-                    with contextlib.suppress(FileNotFoundError):
-                        _inherit(descriptor, os.lstat(name, dir_fd=folder))
-                    if exact_mode is not None:
-                        os.fchmod(descriptor, exact_mode)
-                    file.write(data)
-                    file.flush()
-                    os.fsync(descriptor)
-                last_check()
-                os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
-            except BaseException:
-                os.unlink(temporary, dir_fd=folder)
-                raise
+            unless_committed.callback(os.unlink, temporary, dir_fd=folder)
+            with open(descriptor, "wb") as file:
+                with contextlib.suppress(FileNotFoundError):
+                    _inherit(descriptor, os.lstat(name, dir_fd=folder))
+                if exact_mode is not None:
+                    os.fchmod(descriptor, exact_mode)
+                file.write(data)
+                file.flush()
+                os.fsync(descriptor)
+        yield commit
+
+
+def temporary_name() -> str:
+    return f"{TEMPORARY_PREFIX}{os.urandom(6).hex()}.tmp"
+
+
+@contextlib.contextmanager
+def naming(path: str) -> Iterator[None]:
+    """An error names this path, and not a part of it or a temporary file."""
+    try:
+        yield
     except OSError as error:
-        raise OSError(error.errno, error.strerror, target) from None
+        raise OSError(error.errno, error.strerror, path) from None
 
 
 def _inherit(descriptor: int, old: os.stat_result) -> None:

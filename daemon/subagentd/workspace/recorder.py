@@ -1,10 +1,13 @@
 """How whatever changes files tells the run's checkpoints."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from subagentd.util.uninterrupted import uninterrupted
+
+Contents = Mapping[str, bytes | None]
+"""By path. None is no file."""
 
 
 class ChangeRecorder(Protocol):
@@ -15,9 +18,12 @@ class ChangeRecorder(Protocol):
         """After a command, however it ended, or one of an outside agent's calls."""
 
     async def write(
-        self, path: str, make: Callable[[], bytes], write: Callable[[bytes], None]
+        self, paths: Sequence[str], make: Callable[[], Contents], write: Callable[[], None]
     ) -> None:
-        """Carry out a file tool's change, to its end. Both functions block. Raises Denied."""
+        """Carry out a file tool's change to its end, and record these paths. Raises Denied.
+
+        Both functions block.
+        """
 
     async def has_changes(self) -> bool:
         """Whether the agent may have changed a file, in any of its runs."""
@@ -33,9 +39,9 @@ class NoRecorder:
         pass
 
     async def write(
-        self, path: str, make: Callable[[], bytes], write: Callable[[bytes], None]
+        self, paths: Sequence[str], make: Callable[[], Contents], write: Callable[[], None]
     ) -> None:
-        await uninterrupted(asyncio.to_thread(lambda: write(make())))
+        await uninterrupted(asyncio.to_thread(lambda: (make(), write())))
 
     async def has_changes(self) -> bool:
         return True

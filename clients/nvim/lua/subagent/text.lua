@@ -64,9 +64,22 @@ function M.summary(record)
   ) .. (record.retry and " · " .. next_try(record.retry) or "")
 end
 
+local function patched_paths(patch)
+  local paths = {}
+  for kind, path in patch:gmatch("\n%*%*%* (%a+ %a+): *([^\r\n]+)") do
+    if kind == "Move to" or kind:match(" File$") then
+      paths[#paths + 1] = path
+    end
+  end
+  return #paths > 0 and table.concat(paths, ", ") or nil
+end
+
 local function tool_call(call)
   local arguments = call.arguments
   local subject = arguments.command or arguments.pattern or arguments.path
+  if call.name == "apply_patch" and type(arguments.input) == "string" then
+    subject = patched_paths(arguments.input)
+  end
   return "● " .. M.line(call.name .. " " .. (type(subject) == "string" and subject or vim.json.encode(arguments)))
 end
 

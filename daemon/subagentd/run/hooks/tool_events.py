@@ -9,9 +9,10 @@ import msgspec
 
 from subagent_protocol.messages import ToolCall
 from subagent_protocol.notes import DENIED
+from subagent_protocol.patches import APPLY_PATCH
 from subagentd.config.rules.definitions import TOOL_EVENTS, Hook, HookEvent
 from subagentd.policy.access import Approver, Denied
-from subagentd.run.hooks import tool_formats
+from subagentd.run.hooks import patch_calls, tool_formats
 from subagentd.run.hooks.conditions import is_met
 from subagentd.run.hooks.runner import NOTE_CHARS, HookRunner, ReadyHook
 from subagentd.run.hooks.tool_formats import Input
@@ -39,7 +40,7 @@ class ToolHooks:
         """Call it before `around`, with all the run's tools."""
         spellings = {
             tool: tool_formats.spellings(tool)
-            for tool in tools
+            for tool in (*tools, "edit", "write")  # a patch is judged as those two
             if ("PreToolUse", tool) not in self._hooks
         }
         if not spellings:
@@ -54,20 +55,39 @@ class ToolHooks:
         """Carry out a call, unless a guard blocks it. Raises ToolError."""
         said: list[str] = []
         try:
-            arguments = await self._guard(call, said)
+            if call.name == APPLY_PATCH:
+                arguments = await self._guard_patch(call, said)
+                parts = await asyncio.to_thread(patch_calls.calls_after, call, arguments)
+            else:
+                arguments = await self._guard(call, said)
+                parts = [ToolCall(call.id, call.name, arguments)]
             # Now, because a restart repeats a call that was waiting for an approval.
-            commands: set[str] = set()
-            after = [
-                await self._runner.ready(hook)
-                for hook in self._hooks["PostToolUse", call.name]
-                if await self._is_due(hook, call, arguments, commands)
-            ]
+            after = [await self._ready_to_follow(part) for part in parts]
             output = await act(arguments)
         except ToolError as error:
             raise ToolError(self._with(str(error), said)) from error
         text, images = (output, ()) if isinstance(output, str) else output
-        text = await self._follow(call, self._inputs(call, arguments), text, after, said)
+        for part, hooks in zip(parts, after, strict=True):
+            text = await self._follow(part, self._inputs(part, part.arguments), text, hooks, said)
         return TextWithImages(self._with(text, said), images)
+
+    async def _ready_to_follow(self, call: ToolCall) -> list[ReadyHook]:
+        commands: set[str] = set()
+        return [
+            await self._runner.ready(hook)
+            for hook in self._hooks["PostToolUse", call.name]
+            if await self._is_due(hook, call, call.arguments, commands)
+        ]
+
+    async def _guard_patch(self, call: ToolCall, said: list[str]) -> dict[str, Any]:
+        parts = await asyncio.to_thread(patch_calls.calls_before, call)
+        left = [await self._guard(part, said) for part in parts]
+        if left == [part.arguments for part in parts]:
+            return call.arguments
+        try:
+            return await asyncio.to_thread(patch_calls.rewritten, call, left)
+        except ValueError as error:
+            raise self._blocked(call, f"A hook changed the call, but {error}.") from None
 
     async def _is_due(
         self, hook: Hook, call: ToolCall, arguments: dict[str, Any], commands: set[str]

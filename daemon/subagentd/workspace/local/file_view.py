@@ -206,6 +206,11 @@ class FileView:
             notes.note_write(target)
         return target
 
+    def is_link(self, path: str) -> bool:
+        """Whether the last part of a path that a model gave is one."""
+        folder, name = os.path.split(self._absolute(path))
+        return self._read_link(os.path.join(self._follow(folder)[0], name)) is not None
+
     def _follow(self, path: str) -> tuple[str, list[str]]:
         return resolve(self._absolute(path), self._read_link)
 
