@@ -17,6 +17,10 @@ def call(tool, **args):
     return {"tool": tool, "args": args}
 
 
+def patch(*parts):
+    return "\n".join(["*** Begin Patch", *parts, "*** End Patch"])
+
+
 def offered(request):
     """The names of a request's tools, without the two that every agent has."""
     names = [tool["function"]["name"] for tool in request["tools"]]

@@ -3,6 +3,8 @@ import os
 
 import pytest
 
+from subagentd.providers.base import Model
+from subagentd.runner.patch_offer import shown_to
 from subagentd.tools.builtin import builtin_tools
 
 WITH_PATH = {
@@ -22,14 +24,17 @@ def test_the_tools_have_their_known_names_and_small_inline_schemas():
         ("bash", "command", "timeout", "needs", "hosts", "readPath", "why"),
         ("edit", "path", "edits"),
         ("write", "path", "content"),
+        ("apply_patch", "input"),
         ("grep", "pattern", "path", "glob", "ignoreCase", "literal", "context", "limit", "why"),
         ("find", "pattern", "path", "limit", "why"),
         ("ls", "path", "limit", "why"),
     ]
     assert [name for name in tools if tools[name].traits.parallel] == ["read", "grep", "find", "ls"]
-    sent = json.dumps([(tool.description, tool.parameters) for tool in tools.values()])
-    assert "$ref" not in sent and "title" not in sent
-    assert len(sent) < 3000
+    for name in ("gpt-5", "any other"):
+        shown = shown_to(Model(provider="", id=name, api="", base_url=""), tools.values())
+        sent = json.dumps([(tool.description, tool.parameters) for tool in shown])
+        assert "$ref" not in sent and "title" not in sent
+        assert len(sent) < 3000
 
 
 @pytest.mark.parametrize("tool", WITH_PATH)

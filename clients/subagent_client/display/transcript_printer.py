@@ -12,7 +12,6 @@ from subagent_client.errors import NotRunning
 from subagent_client.printable import one_line, printable_json
 from subagent_client.retry_notice import RetryNotice
 from subagent_protocol import events
-from subagent_protocol.patches import APPLY_PATCH, patch_in
 from subagent_protocol.messages import (
     AssistantMessage,
     Message,
@@ -22,6 +21,7 @@ from subagent_protocol.messages import (
     ToolResult,
     UserMessage,
 )
+from subagent_protocol.patches import APPLY_PATCH, patch_in
 from subagent_protocol.records import AgentRecord
 
 OUTPUT_LINES = 5

@@ -11,6 +11,7 @@ from subagent_protocol.wire import now
 from subagentd.run.context import RunContext
 from subagentd.run.outcome import CannotGoOn
 from subagentd.run.transcript import CHILDREN_GO_ON, CUT_SHORT, result_of
+from subagentd.runner.patch_offer import shown_to
 from subagentd.runner.repeats import Made
 from subagentd.runner.waiting_calls import has_waited
 from subagentd.runner.withheld_tools import why_withheld
@@ -125,7 +126,8 @@ class CallRunner:
                 await note_denied_call(
                     self._context.workspace, self._context.approver, why, call.name, call.arguments
                 )
-            raise ToolError(await self._offer.no_such_tool(call.name))
+            shown = shown_to(self._context.models.current, self._offer.listed)
+            raise ToolError(await self._offer.no_such_tool(call.name, shown))
         if call.malformed and nests_deeper(call.malformed):
             raise ToolError(f"The arguments are {TOO_DEEP}. Flatten them, and call again.")
         if call.malformed is not None:

@@ -17,6 +17,7 @@ from subagentd.runner.asking_again import MOST_IN_A_ROW, WAS_CUT, advice_on_cut,
 from subagentd.runner.calls import CallRunner
 from subagentd.runner.folder_instructions import FolderInstructions
 from subagentd.runner.model_caller import ModelCaller
+from subagentd.runner.patch_offer import patch_tool
 from subagentd.runner.reply_checks import ReplyChecks
 from subagentd.tools.base import Tool
 from subagentd.tools.mcp.tool_search import ToolOffer
@@ -57,6 +58,7 @@ class TurnLoop:
 
     async def _run(self, context: RunContext, mcp_tools: list[McpTool]) -> Outcome:
         tools = {name: self._tools[name] for name in context.state.spec.offered_tools}
+        tools |= patch_tool(tools, self._tools)
         offer = ToolOffer([*tools.values()], mcp_tools)
         instructions = FolderInstructions(context, self._places, self._daemon_env)
         caller = ModelCaller(self._client, offer, context, instructions)

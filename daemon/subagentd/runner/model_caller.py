@@ -28,6 +28,7 @@ from subagentd.run.transcript import Transcript
 from subagentd.runner import compaction
 from subagentd.runner.asking_again import WAS_REJECTED, RejectedCalls
 from subagentd.runner.folder_instructions import FolderInstructions, as_sent
+from subagentd.runner.patch_offer import shown_to
 from subagentd.runner.shortening import fair_share, shortened, size_of
 from subagentd.runner.situations import with_situations
 from subagentd.runner.window import Window
@@ -76,8 +77,9 @@ class ModelCaller:
 
     async def open(self) -> None:
         spec, (positions, messages) = self._state.spec, await self._history()
+        tools = shown_to(self._models.current, self._tools)
         self._conversation = self._client.open(
-            self._models.current, spec.prompt_sections, self._tools, spec.thinking
+            self._models.current, spec.prompt_sections, tools, spec.thinking
         )
         self._counted = (0, 0)
         self._instructions.start_from(messages)

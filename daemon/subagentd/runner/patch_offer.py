@@ -1,7 +1,7 @@
 """Which agents have `apply_patch`, and which models are shown it instead of `edit` and `write`."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
 from subagent_protocol.patches import APPLY_PATCH, only_updates, patch_in
@@ -16,7 +16,7 @@ _TRAINED_ON_PATCHES = re.compile(r"(?i)(?<![a-z])(?:gpt-?(?:[5-9]|[12]\d)|codex)
 _ONLY_UPDATES = "You may only update files, not add, move or delete them."
 
 
-def patch_tool(names: Iterable[str], tools: Mapping[str, Tool]) -> dict[str, Tool]:
+def patch_tool(names: Collection[str], tools: Mapping[str, Tool]) -> dict[str, Tool]:
     """For an agent with these tools. It can do nothing that they cannot."""
     if "edit" not in names:
         return {}

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from subagent_protocol.delegation import DELEGATING
+from subagent_protocol.patches import APPLY_PATCH
 from subagentd.config.mcp import tool_patterns
 from subagentd.config.rules.offered_tools import mcp_tools_left, tools_left
 from subagentd.policy.call_rules import named
@@ -11,6 +12,7 @@ from subagentd.run.spec import AgentSpec
 
 def why_withheld(name: str, spec: AgentSpec, existing: Collection[str]) -> str | None:
     """None if nothing withholds it, and there is just no such tool."""
+    name = "edit" if name == APPLY_PATCH else name
     is_mcp = name.startswith("mcp__")
     if not (is_mcp or name in existing or name in DELEGATING):
         return None

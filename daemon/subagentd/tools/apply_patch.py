@@ -4,6 +4,7 @@ import asyncio
 from codecs import BOM_UTF8
 from collections.abc import Mapping
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 from subagent_protocol import patches
@@ -75,6 +76,10 @@ def _plan(sections: list[Section], files: FileView, drafts: Mapping[str, Draft])
                     _move(draft, drafts[section.move_to])
         except ToolError as error:
             raise ToolError(f"Nothing was changed: {shorten(section.path, 500)}: {error}") from None
+    kept = {draft.target: draft.path for draft in drafts.values() if draft.content is not None}
+    for folder in {str(folder) for target in kept for folder in PurePath(target).parents}:
+        if folder in kept:
+            raise ToolError(f"Nothing was changed: {kept[folder]} cannot be a file and a folder.")
     if all(d.content == (d.original and d.original.content) for d in drafts.values()):
         raise ToolError("Nothing was changed: the files are already as the patch would leave them.")
 

@@ -100,8 +100,10 @@ class _Placer:
         for number, hunk in enumerate(self._hunks, 1):
             earlier, entered = entered, {}
             for key in enumerate(hunk.anchors):
-                # Hunks in one class or function may each name it.
-                if not (found := earlier.get(key)):
+                # Hunks in one class or function may each name it. One without context needs a
+                # line of its own.
+                found = earlier.get(key)
+                if not (found and (hunk.old or key[0] + 1 < len(hunk.anchors))):
                     earlier = {}
                     found = self._search.find([key[1].encode()], max(start, after_anchors))
                 if found:
@@ -159,7 +161,7 @@ def _require_unique(places: list[_Place], limit: int) -> None:
                 "Add lines of context, or name its class or function in an @@ line, or end it "
                 f"with '{END_OF_FILE}'."
             )
-        limit = match.at
+        limit = place.anchors[-1].at if place.anchors and not match.block else match.at
 
 
 def _next_fit(place: _Place, end: int) -> int:

@@ -71,7 +71,9 @@ class TypedTool(Generic[A, C]):
             act = partial(self._act, self._parse(arguments), context)
             # The shell is left out, since a command must never be repeated.
             if isinstance(context, LocalWorkspace) and context.access.rules and self.name != "bash":
-                return await context.rule_guard.around(partial(_described, self.name, arguments), act)
+                return await context.rule_guard.around(
+                    partial(_described, self.name, arguments), act
+                )
             return await act()
         except (ToolError, Denied, OSError, ValueError) as error:
             if isinstance(error, Denied) and not error.is_noted:

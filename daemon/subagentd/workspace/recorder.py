@@ -41,7 +41,11 @@ class NoRecorder:
     async def write(
         self, paths: Sequence[str], make: Callable[[], Contents], write: Callable[[], None]
     ) -> None:
-        await uninterrupted(asyncio.to_thread(lambda: (make(), write())))
+        def make_and_write() -> None:
+            make()
+            write()
+
+        await uninterrupted(asyncio.to_thread(make_and_write))
 
     async def has_changes(self) -> bool:
         return True

@@ -1,5 +1,6 @@
 """OpenAI Responses."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,12 +15,18 @@ def check(request: Json) -> None:
     require(request["input"], "input is empty")
     require(request.get("max_output_tokens", 16) >= 16, "max_output_tokens is below 16")
     calls, previous = Calls(r"(?s).{1,64}"), None
+    types: dict[str, str] = {}
     for item in request["input"]:
-        kind = item.get("role") or item["type"]
+        kind = (item.get("role") or item["type"]).replace("custom_tool", "function")
+        if "call_id" in item:
+            made_as = item["type"].removesuffix("_output")
+            require(types.setdefault(item["call_id"], made_as) == made_as, "wrong kind of output")
         if previous == "reasoning":
             require(kind in ("reasoning", "assistant", "function_call"), "reasoning leads nowhere")
         if kind == "function_call":
-            calls.made(item["call_id"], item["name"], item["arguments"])
+            calls.made(
+                item["call_id"], item["name"], "{}" if "input" in item else item["arguments"]
+            )
         elif kind == "function_call_output":
             calls.answered(item["call_id"])
         elif kind == "reasoning":
@@ -73,11 +80,14 @@ def events(reply: Reply) -> Iterator[bytes]:
         yield done(item | {"content": [part | {"text": "".join(reply.deltas)}]})
     for index, (tool, arguments) in enumerate(reply.calls):
         ids = {"id": f"fc_{reply.serial}_{index}", "call_id": f"call_{reply.serial}_{index}"}
-        item = {"type": "function_call", "name": tool, **ids}
-        yield event("output_item.added", item=item | {"arguments": ""})
-        for half in halves(arguments):
-            yield event("function_call_arguments.delta", delta=half, item_id=ids["id"])
-        yield done(item | {"arguments": arguments})
+        kind, field, text = "function_call", "arguments", arguments
+        if tool in reply.custom_tools:
+            kind, field, text = "custom_tool_call", "input", json.loads(arguments)["input"]
+        item = {"type": kind, "name": tool, **ids}
+        yield event("output_item.added", item=item | {field: ""})
+        for half in halves(text):
+            yield event(f"{kind}_{field}.delta", delta=half, item_id=ids["id"])
+        yield done(item | {field: text})
     end = base | {"output": output, "usage": reply.usage("input_tokens", "output_tokens")}
     if reason := _REASONS.get(reply.finish):
         end |= {"status": "incomplete", "incomplete_details": {"reason": reason}}

@@ -12,6 +12,7 @@ from typing_extensions import is_typeddict
 from subagent_protocol.messages import Thinking
 from subagent_protocol.records import Usage
 from tests.providers.wire.talks import CHAT, MESSAGES, RESPONSES, on_every_api, picture
+from tests.providers.wire.test_freeform import patching_talk
 from tests.support.model import call, steps
 
 pytestmark = pytest.mark.slow
@@ -149,3 +150,15 @@ async def test_we_read_a_stream_as_the_sdk_does(talk, model, api, step):
     ]
     calls = [(c.id, c.name, c.arguments) for c in ours.calls]
     assert (thinking, ours.text, calls, ours.usage) == theirs
+
+
+async def test_a_custom_tool_and_its_calls_agree_with_the_sdk(client, model):
+    run = patching_talk(client, model)
+    ours = (await run.turn()).calls[0]
+    await run.turn()
+    assert all(fits(request, parameters_of(RESPONSES)) for request in model.requests)
+    asked = {name: model.requests[0][name] for name in ("model", "input", "tools")}
+    async with openai_at(model.url) as sdk, sdk.responses.stream(**asked) as stream:
+        output = (await stream.get_final_response()).output
+    [theirs] = [item for item in output if item.type == "custom_tool_call"]
+    assert (ours.name, ours.arguments) == (theirs.name, {"input": theirs.input})

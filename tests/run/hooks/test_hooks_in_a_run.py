@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.runners.conftest import Outsider
-from tests.support.model import call, steps
+from tests.support.model import call, patch, steps
 from tests.support.needs import require
 from tests.support.repo import git, write_files
 
@@ -273,3 +273,25 @@ async def test_start_and_stop_hooks_also_run_around_an_outside_agent(hooked, idl
     record = await rpc.run("hi", runner="scripted")
     first, second = outsider.prompts
     assert record["status"] == "completed" and "MARK" in first and "Again." in second
+
+
+async def test_hooks_see_a_patch_as_edits_and_writes(hooked, repo):
+    guard = "tee -a before < /dev/stdin | grep -q forbidden && exit 2; exit 0"
+    edit = {"file_path": f"{repo}/README.md", "old_string": "hello", "new_string": "hooked"}
+    rpc = await hooked(
+        PreToolUse=[hook(guard, "Edit|Write"), hook(decides(updatedInput=edit), "Edit")],
+        PostToolUse=[hook("cat >> after", "Edit|Write")],
+    )
+    write_files(repo, {"old": "old\n", "forbidden": "kept\n"})
+    parts = "*** Update File: README.md\n-hello\n+patched", "*** Update File: old\n*** Move to: new"
+    blocked, allowed = patch(*parts, "*** Delete File: forbidden"), patch(*parts)
+    _, said = await outputs(rpc, *(call("apply_patch", input=text) for text in (blocked, allowed)))
+    assert ["blocked it" in text for text in said] == [True, False]
+    assert (repo / "README.md").read_text() == "hooked\n" and (repo / "forbidden").exists()
+
+    def seen(log):
+        events = map(json.loads, (repo / log).read_text().splitlines())
+        return [f"{e['tool_name']} {Path(e['tool_input']['file_path']).name}" for e in events]
+
+    assert seen("before")[:4] == ["Edit README.md", "Write old", "Write new", "Write forbidden"]
+    assert seen("after") == ["Edit README.md", "Write new"]

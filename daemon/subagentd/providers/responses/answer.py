@@ -25,7 +25,7 @@ from subagentd.util.unicode import valid_text
 
 _TEXT = ("response.output_text.delta", "response.refusal.delta")
 _THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
-_ARGUMENTS = "response.function_call_arguments.delta"
+_ARGUMENTS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _ITEM_DONE = "response.output_item.done"
 _ENDS = ("response.completed", "response.incomplete", "response.failed")
 
@@ -46,6 +46,11 @@ class _Item(Struct, gc=False):
     call_id: str | None = None
     name: str | None = None
     arguments: Any = None
+    input: Any = None
+
+    def __post_init__(self) -> None:
+        if self.type == "custom_tool_call":
+            self.type, self.arguments = "function_call", {"input": self.input}
 
 
 class _IncompleteDetails(Struct, gc=False):
@@ -88,7 +93,7 @@ class ResponsesAnswer(TextAndThinkingAnswer):
                 text.append(event.delta)
             elif event.type in _THINKING and isinstance(event.delta, str):
                 thinking.append(event.delta)
-            elif event.type == _ARGUMENTS and isinstance(event.delta, str):
+            elif event.type in _ARGUMENTS and isinstance(event.delta, str):
                 self._count_output(event.delta)
             else:
                 if event.item and event.type == _ITEM_DONE:

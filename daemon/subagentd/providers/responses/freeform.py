@@ -7,7 +7,8 @@ from functools import lru_cache
 
 import msgspec
 
-from subagent_protocol.patches import APPLY_PATCH
+from subagent_protocol.messages import ToolCall
+from subagent_protocol.patches import APPLY_PATCH, patch_in
 from subagentd.providers.text import Json
 from subagentd.providers.wire.body import Body
 from subagentd.providers.wire.options import RequestOptions
@@ -25,7 +26,7 @@ _REFUSED = (
     r"|\btool.type|\btype\W+of tool|only.{1,20}function.{1,10}tool"
 )
 _FIELD = b',"tools":'
-_DECLARED = encode_json({"name": APPLY_PATCH})[1:-1]
+_DECLARED = encode_json({"type": "function", "name": APPLY_PATCH})[:-1]
 _CUSTOM_ITEM = b'{"type":"custom_tool_call'
 
 
@@ -38,18 +39,17 @@ class Freeform:
         self._is_on = _DECLARED in tools and self._is_allowed()
         self.tools = _with_custom_tool(tools) if self._is_on else tools
 
-    def call(self, item: Json, arguments: Json) -> Json:
-        """Given a function_call item."""
-        text = arguments.get("input")
-        if not (self._is_on and item["name"] == APPLY_PATCH and isinstance(text, str)):
-            return item
-        self._calls.add(call_id := item["call_id"])
-        return {"type": "custom_tool_call", "call_id": call_id, "name": APPLY_PATCH, "input": text}
+    def call(self, call: ToolCall) -> Json | None:
+        """None if it goes back as a function's call."""
+        if not (self._is_on and call.name == APPLY_PATCH):
+            return None
+        self._calls.add(call.id)
+        text = patch_in(call.arguments)
+        return {"type": "custom_tool_call", "call_id": call.id, "name": call.name, "input": text}
 
-    def output(self, item: Json) -> Json:
-        """Given a function_call_output item."""
-        is_custom = self._is_on and item["call_id"] in self._calls
-        return item | {"type": "custom_tool_call_output"} if is_custom else item
+    def output_type(self, call_id: str) -> str:
+        is_custom = self._is_on and call_id in self._calls
+        return "custom_tool_call_output" if is_custom else "function_call_output"
 
     def undo_if_refused(self, body: Body) -> None:
         if not self._is_on or self._is_allowed():

@@ -5,6 +5,7 @@ from functools import partial
 
 from subagent_protocol.messages import Image, Text, ToolCall
 from subagentd.providers.base import ToolSpec
+from subagentd.providers.responses.freeform import Freeform
 from subagentd.providers.text import Json
 from subagentd.providers.wire.body import Body
 from subagentd.providers.wire.breakpoints import GPT, CacheStyle
@@ -26,6 +27,8 @@ class ResponsesRequest(Request):
         return GPT if is_gpt_with_breakpoints(self._model) else None
 
     def _open(self, system: Sequence[str], tools: bytes) -> Body:
+        self._freeform = Freeform(tools, self._options)
+        tools = self._freeform.tools
         if not system:
             return Body(tools, b',"input":[')
         if not self._style:
@@ -55,11 +58,16 @@ class ResponsesRequest(Request):
                 settings["reasoning"]["summary"] = "auto"
         return settings
 
+    def adapt(self, error: str) -> bool:
+        has_changed = super().adapt(error)
+        self._freeform.undo_if_refused(self._body)
+        return has_changed
+
     def _write_user(self, text: str, images: Sequence[Image]) -> None:
         self._write(_user, text, images)
 
     def _write_result(self, call_id: str, text: str, images: Sequence[Image], failed: bool) -> None:
-        self._write(partial(_result, call_id), text, images)
+        self._write(partial(_result, self._freeform.output_type(call_id), call_id), text, images)
 
     def _write_assistant(self, blocks: list[Block]) -> None:
         # Item ids are left out: with one, an item is refused once its reasoning has been dropped.
@@ -72,7 +80,7 @@ class ResponsesRequest(Request):
             elif isinstance(block, ToolCall):
                 arguments = encode_json(block.arguments).decode()
                 call = {"call_id": block.id, "name": block.name, "arguments": arguments}
-                self._body.add({"type": "function_call", **call})
+                self._body.add(self._freeform.call(block) or {"type": "function_call", **call})
             elif block.echo and "item" in block.echo:
                 self._body.add_thinking(encode_json(block.echo["item"]))
             elif block.echo and "phase" in block.echo:
@@ -83,8 +91,8 @@ def _user(text: str, images: Sequence[Image]) -> Json:
     return {"type": "message", "role": "user", "content": _content(text, images)}
 
 
-def _result(call_id: str, text: str, images: Sequence[Image]) -> Json:
-    return {"type": "function_call_output", "call_id": call_id, "output": _content(text, images)}
+def _result(kind: str, call_id: str, text: str, images: Sequence[Image]) -> Json:
+    return {"type": kind, "call_id": call_id, "output": _content(text, images)}
 
 
 def _content(text: str, images: Sequence[Image]) -> str | list[Json]:

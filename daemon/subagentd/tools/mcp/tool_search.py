@@ -171,10 +171,10 @@ class ToolOffer:
             return _with_calls(message, self._wrapped)
         return message
 
-    async def no_such_tool(self, name: str) -> str:
+    async def no_such_tool(self, name: str, shown: Sequence[Tool]) -> str:
         if self._searched and name.startswith("mcp__"):
             return await _no_such_tool(name, self._mcp)
-        yours = ", ".join(tool.name for tool in self.listed) or "none"
+        yours = ", ".join(tool.name for tool in shown) or "none"
         return f"You have no tool {quote(name)}. Your tools: {yours}."
 
     def _unwrapped(self, call: ToolCall) -> ToolCall:
