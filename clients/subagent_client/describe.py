@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from subagent_client.describe_rows import exact_cost
 from subagent_client.printable import one_line, printable, printable_json
 from subagent_protocol import events
 from subagent_protocol.approvals import Approval, ApprovalAnswered, Grant
@@ -39,14 +40,14 @@ def status(record: AgentRecord) -> str:
 
 def effort(counters: AgentRecord | events.TurnEnd) -> str:
     parts = [count(counters.turn_count, "turn"), count(counters.tool_uses, "tool use")]
-    if isinstance(counters, AgentRecord) and counters.runner:
+    if isinstance(counters, AgentRecord) and counters.runner and counters.usage == Usage():
         return ", ".join([*parts, "spend unknown"])
     return ", ".join([*parts, _spend(counters.usage)])
 
 
 def _spend(usage: Usage) -> str:
     tokens = count(usage.total_tokens, "token")
-    return tokens if usage.cost_usd is None else f"{tokens}, ${usage.cost_usd:.4f}"
+    return tokens if usage.cost_usd is None else f"{tokens}, {exact_cost(usage)}"
 
 
 def context(counters: AgentRecord | events.TurnEnd) -> str:

@@ -1,8 +1,9 @@
 """What the tables say of a record in one cell."""
 
-from subagent_protocol.records import AgentRecord
+from subagent_protocol.records import AgentRecord, Usage
 
 NOTES_MARK = "*"
+ESTIMATE_MARK = "~"
 SHORT_ID = 8
 
 
@@ -14,7 +15,15 @@ def cost(record: AgentRecord) -> str:
     spent = record.usage.cost_usd
     if not spent and not record.turn_count:
         return "-"
-    return "?" if spent is None else dollars(spent)
+    return "?" if spent is None else estimate_mark(record.usage) + dollars(spent)
+
+
+def estimate_mark(*usages: Usage) -> str:
+    return ESTIMATE_MARK if any(usage.estimated for usage in usages) else ""
+
+
+def exact_cost(usage: Usage) -> str | None:
+    return None if usage.cost_usd is None else f"{estimate_mark(usage)}${usage.cost_usd:.4f}"
 
 
 def dollars(amount: float) -> str:

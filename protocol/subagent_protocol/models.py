@@ -10,7 +10,7 @@ class ListModels(Params):
 
 
 class ModelInfo(Wire, kw_only=True):
-    """Prices are dollars for a million tokens. Null is unknown."""
+    """Prices are dollars for a million tokens. Null is unknown, and `estimated` is assumed."""
 
     name: str
     api: str
@@ -18,6 +18,7 @@ class ModelInfo(Wire, kw_only=True):
     input_price: float | None
     output_price: float | None
     default: bool
+    estimated: bool = False
 
 
 class ModelList(Wire):

@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Any, Literal
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from subagent_protocol.wire import Timestamp, Value, Wire
 
@@ -59,13 +59,17 @@ class Reason(StrEnum):
 
 
 class Usage(Value, frozen=True):
-    """Tokens; `input` leaves out cache reads and writes. A null `costUsd` is an unknown price."""
+    """Tokens; `input` leaves out cache reads and writes. A null `costUsd` is an unknown price.
+
+    `estimated` is there, and true, if some of the cost is at a rate that was assumed.
+    """
 
     input: int = 0
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
     cost_usd: float | None = None
+    estimated: bool | UnsetType = UNSET
 
     @property
     def total_tokens(self) -> int:
@@ -79,6 +83,7 @@ class Usage(Value, frozen=True):
             self.cache_read + other.cache_read,
             self.cache_write + other.cache_write,
             sum(costs) if costs else None,
+            self.estimated or other.estimated,
         )
 
 

@@ -152,7 +152,7 @@ async def test_a_reload_sees_both_files_mended(root, keys, client, model):
         ("gpt-98 gpt-99 gpt-99-mini gpt-99-pro gpt-image-99", "gpt-99"),
         ("x/claude-sonnet-98 x/claude-sonnet-98:batch y/gpt-99", "x/claude-sonnet-98"),
         ("some-coder:7b other:1b qwen-embedding:1b", "some-coder:7b"),
-        ("gemini-98-pro gemini-99-flash gemma-99", "gemini-98-pro"),
+        ("gemini-98-pro gemini-99-flash gemma-99", "gemini-99-flash"),
         ("old new", "new"),
     ],
 )

@@ -13,6 +13,7 @@ from subagentd.providers.catalog import ModelCatalog
 from subagentd.providers.model_details import PriceCache, with_server_details
 from subagentd.providers.model_list import parse_model_list
 from subagentd.providers.presets import PRESETS
+from subagentd.providers.price_lookup import look_up
 from subagentd.providers.provider import Provider
 from subagentd.providers.usage import priced
 from tests.bench.model_server import plain
@@ -28,6 +29,11 @@ LISTS = {
     "groq": "openai/gpt-oss-20b openai/gpt-oss-120b",
     "xai": "grok-4.20 grok-4.3 grok-4-0709",
 }
+
+
+async def ask_in_process(queries):
+    """Spares each test the start of a process."""
+    return json.dumps([look_up(*query) for query in json.loads(queries)]).encode()
 
 
 @pytest.fixture
@@ -48,7 +54,7 @@ async def offering(root, keys, client, model):
             for name in [*providers, *VENDORS]
         }
         (root / "models.json").write_text(json.dumps({"providers": entries}))
-        catalog = ModelCatalog(root, keys, client)
+        catalog = ModelCatalog(root, keys, client, PriceCache(ask_in_process))
         await catalog.reload()
         env = {f"{name.upper()}_API_KEY": "k" for name in lists}
         return catalog, env | {"OLLAMA_HOST": f"127.0.0.1:{model.port}/ollama"}
@@ -174,8 +180,8 @@ async def test_the_listing_holds_what_is_allowed_and_names_what_failed(offering)
     listed = await catalog.listing(env, ["own/*", "gemini/*", "*haiku-4*", "*image*"], "haiku")
     assert [(m.name, m.context_window, m.output_price, m.default) for m in listed.models] == [
         ("own/m", 4096, 2, False),
-        ("anthropic/claude-haiku-4-5-20251001", None, None, True),
-        ("openrouter/anthropic/claude-haiku-4.5", None, None, False),
+        ("anthropic/claude-haiku-4-5-20251001", 200_000, 5, True),
+        ("openrouter/anthropic/claude-haiku-4.5", 200_000, 5, False),
     ]
     assert "gemini answered HTTP 503: no list" in listed.faults
 
@@ -189,7 +195,7 @@ async def test_the_listing_holds_what_is_allowed_and_names_what_failed(offering)
         ({"max_context_length": 7, "capabilities": {"vision": True}}, 7, True),
         ({"max_model_len": 7, "max_tokens": 5}, 7, False),
         ({"meta": {"n_ctx": 7, "n_ctx_train": 9}}, 7, False),
-        ({"meta": {"n_ctx_train": 9}, "pricing": {"prompt": "1", "completion": "1"}}, None, False),
+        ({"meta": {"n_ctx_train": 9}, "pricing": {"prompt": "0", "completion": "0"}}, None, False),
         ({"context_length": "big", "capabilities": [], "created": "x", "pricing": 1}, None, False),
     ],
 )
@@ -240,9 +246,7 @@ async def test_published_rates_agree_with_the_library_that_holds_them():
             described("anthropic", "claude-sonnet-4-5-20250929"),
             described("mine", "gemini-2.5-pro", base_url=PRESETS["gemini"].base_url),
             described("openai", "gpt-4o", prices=Prices(1, 2)),
-            described("openai", "gpt-4o", local=True),
-            described("mine", "gpt-4o"),
-            described("openai", "no-such-model"),
+            described("openai", "gpt-4o", self_hosted=True),
         ]
     )
     for found, vendor in zip(models, ["anthropic", "google"], strict=False):
@@ -253,7 +257,7 @@ async def test_published_rates_agree_with_the_library_that_holds_them():
             cost = genai_prices.calc_price(theirs, found.id, provider_id=vendor).total_price
             assert priced(Usage(sent, 70, 500), found.prices).cost_usd == pytest.approx(float(cost))
     assert (models[2].prices, models[2].context_window) == (Prices(1, 2), 128_000)
-    assert [(m.prices, m.context_window) for m in models[3:]] == [(None, None)] * 3
+    assert [(m.prices, m.context_window) for m in models[3:]] == [(None, None)]
 
 
 def test_the_price_table_is_not_loaded_with_the_catalog():

@@ -15,6 +15,7 @@ from subagent_client.cli.prompter import prompt as ask_line
 from subagent_client.cli.removal import remove_each
 from subagent_client.client import Client
 from subagent_client.describe_merges import is_queued
+from subagent_client.describe_rows import exact_cost
 from subagent_client.display import output
 from subagent_client.display.output import ExitStatus
 from subagent_client.printable import one_line
@@ -139,7 +140,7 @@ def _row(record: AgentRecord) -> tuple[str, ...]:
     is_measured = worktree and (worktree.branch or record.status.ended)
     size = describe.diffstat(worktree.diffstat) if worktree and is_measured else "-"
     tokens = "unknown" if record.runner else describe.count(usage.total_tokens, "token")
-    cost = tokens if usage.cost_usd is None else f"${usage.cost_usd:.4f}"
+    cost = exact_cost(usage) or tokens
     status = describe.status(record)
     if landing and landing.state != "unmerged":
         status += f", {landing.state}"

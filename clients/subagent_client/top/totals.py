@@ -5,7 +5,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from subagent_client import describe
-from subagent_client.describe_rows import dollars
+from subagent_client.describe_rows import dollars, estimate_mark
 from subagent_client.printable import one_line
 from subagent_client.top.canvas import Line, fit
 from subagent_client.top.row_order import CATEGORIES, RowOrder, summary
@@ -34,5 +34,6 @@ def spent(agents: Collection[Agent]) -> str:
         if agent.record.turn_count or agent.record.usage.cost_usd
     ]
     known = [cost for cost in costs if cost is not None]
-    parts = [dollars(sum(known))] * bool(known) + ["?"] * (len(known) < len(costs))
+    mark = estimate_mark(*(agent.record.usage for agent in agents))
+    parts = [mark + dollars(sum(known))] * bool(known) + ["?"] * (len(known) < len(costs))
     return f" spent {'+'.join(parts)}" if parts else ""

@@ -212,6 +212,7 @@ class Groups:
             totals.caps = Caps(
                 caps.cost_usd if request.max_cost_usd is None else request.max_cost_usd,
                 caps.tokens if request.max_tokens is None else request.max_tokens,
+                caps.unpriced_tokens if request.max_tokens is None else 0,
             )
             group.save()
             group.enforce()

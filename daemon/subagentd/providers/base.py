@@ -34,6 +34,8 @@ class Model(Struct, frozen=True, kw_only=True):
     certificates: Certificates = Certificates()
     local: bool = False
     """On this machine or its private network, where a model may be very slow."""
+    self_hosted: bool = False
+    """It runs on that local server, and not behind it, so nobody bills for it."""
     context_window: int | None = None
     max_tokens: int | None = None
     max_tokens_field: str | None = None

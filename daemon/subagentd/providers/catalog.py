@@ -19,16 +19,23 @@ from subagentd.providers.model_list_cache import RECHECK_SECONDS, ModelListCache
 from subagentd.providers.presets import PRESETS
 from subagentd.providers.provider import Provider
 from subagentd.providers.search import ModelSearch
+from subagentd.providers.usage import AssumedPrices
 
 Env = Mapping[str, str]
 
 
 class ModelCatalog:
-    def __init__(self, config_dir: Path, keys: KeyStore, client: ModelClient) -> None:
+    def __init__(
+        self,
+        config_dir: Path,
+        keys: KeyStore,
+        client: ModelClient,
+        prices: PriceCache | None = None,
+    ) -> None:
         self._path = config_dir / "models.json"
         self._keys = keys
         self._lists = ModelListCache(client)
-        self._prices = PriceCache()
+        self._prices = prices or PriceCache()
         self._reloading = asyncio.Lock()
         self._fault: str | None = None
         self._file = ModelsFile()
@@ -122,5 +129,6 @@ def _info(model: Model, default: str | None) -> ModelInfo:
         context_window=model.context_window,
         input_price=model.prices.input if model.prices else None,
         output_price=model.prices.output if model.prices else None,
+        estimated=isinstance(model.prices, AssumedPrices),
         default=default in (model.name, model.name.removesuffix(":latest")),
     )

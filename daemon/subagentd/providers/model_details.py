@@ -4,7 +4,8 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -12,9 +13,10 @@ from msgspec.structs import replace
 
 from subagentd.config.models import ModelEntry
 from subagentd.providers.base import Model
+from subagentd.providers.families import is_closed, names_a_service
 from subagentd.providers.model_list import ServerModel
 from subagentd.providers.presets import PRESETS
-from subagentd.providers.usage import ListPrices
+from subagentd.providers.usage import UNKNOWN_MODEL_PRICES, AssumedPrices, ListPrices
 from subagentd.util.child_process import ChildFailed, ask_module
 
 log = logging.getLogger(__name__)
@@ -22,6 +24,8 @@ log = logging.getLogger(__name__)
 _KEEP_SECONDS = 24 * 3600  # the table holds prices that start on a later day
 _FAILURE_SECONDS = 60
 _Query = tuple[str, str | None, str]
+# Local servers imitate these APIs, so people point these presets at them.
+_IMITATED = ("openai", "anthropic", "ollama")
 
 
 def needs_server_list(model: Model, configured: ModelEntry | None) -> bool:
@@ -29,7 +33,8 @@ def needs_server_list(model: Model, configured: ModelEntry | None) -> bool:
     if configured is None or configured.context_window is None:
         return True
     lacks_limit = _needs_limit(model) and configured.max_tokens is None
-    return not model.local and (configured.cost is None or configured.input is None or lacks_limit)
+    lacks_more = configured.cost is None or configured.input is None or lacks_limit
+    return lacks_more and not _is_self_hosted(model, ServerModel(model.id))
 
 
 def with_server_details(
@@ -45,9 +50,29 @@ def with_server_details(
         context_window=model.context_window or reported.context_window,
         max_tokens=model.max_tokens or (reported.max_tokens if _needs_limit(model) else None),
         reasoning=reported.reasoning if model.reasoning is None else model.reasoning,
-        prices=model.prices or (None if model.local else reported.prices),
+        prices=model.prices or _listed_prices(model, reported),
+        self_hosted=_is_self_hosted(model, reported),
         images=images,
     )
+
+
+def _is_self_hosted(model: Model, reported: ServerModel) -> bool:
+    """A local address may be a gateway, which the id, the preset or a price gives away."""
+    if not model.local or names_a_service(model.id):
+        return False
+    if reported.has_weights is not None:
+        return reported.has_weights
+    is_vendor = model.provider in PRESETS and model.provider not in _IMITATED
+    return not (is_vendor or is_closed(model.id) or _listed_prices(model, reported))
+
+
+def _listed_prices(model: Model, reported: ServerModel) -> ListPrices | None:
+    """Gateways list 0 for a price that they do not know. OpenRouter means it."""
+    prices = reported.prices
+    is_openrouter = urlsplit(model.base_url).hostname == "openrouter.ai"
+    if prices and (prices.input or prices.output or is_openrouter):
+        return prices
+    return ListPrices(0, 0) if model.id.endswith(":free") else None
 
 
 def _needs_limit(model: Model) -> bool:
@@ -58,10 +83,17 @@ def _needs_limit(model: Model) -> bool:
 class _Result(Struct, rename="camel", frozen=True):
     context_window: int | None = None
     prices: ListPrices | None = None
+    assumed: AssumedPrices = UNKNOWN_MODEL_PRICES
+
+
+async def _ask_table(queries: bytes) -> bytes:
+    module = f"{__package__}.price_lookup"
+    return await ask_module(module, given=queries, seconds=30, limit=16 << 20)
 
 
 class PriceCache:
-    def __init__(self) -> None:
+    def __init__(self, ask: Callable[[bytes], Awaitable[bytes]] = _ask_table) -> None:
+        self._ask = ask
         self._lock = asyncio.Lock()
         self._results: dict[_Query, tuple[float, _Result]] = {}
 
@@ -84,24 +116,23 @@ class PriceCache:
     def _filled(self, model: Model, query: _Query) -> Model:
         _, result = self._results[query]
         window = model.context_window or result.context_window
-        return replace(model, context_window=window, prices=model.prices or result.prices)
+        prices = model.prices or result.prices or result.assumed
+        return replace(model, context_window=window, prices=prices)
 
     async def _look_up(self, queries: list[_Query]) -> None:
-        given = msgspec.json.encode(queries)
         try:
-            output = await ask_module(
-                f"{__package__}.price_lookup", given=given, seconds=10, limit=16 << 20
-            )
+            output = await self._ask(msgspec.json.encode(queries))
             results, keep = msgspec.json.decode(output, type=list[_Result]), _KEEP_SECONDS
-        except (ChildFailed, msgspec.DecodeError) as error:
-            log.warning("Prices are unknown, because the look-up in genai-prices failed: %s", error)
-            results, keep = [_Result()] * len(queries), _FAILURE_SECONDS
+        except (ChildFailed, OSError, msgspec.DecodeError) as error:
+            log.warning("Prices are assumed, because the look-up in genai-prices failed: %s", error)
+            results = [self._results.get(query, (0, _Result()))[1] for query in queries]
+            keep = _FAILURE_SECONDS
         for query, result in zip(queries, results, strict=True):
             self._results[query] = time.time() + keep, result
 
 
 def _query(model: Model) -> _Query | None:
-    if model.local or (model.prices and model.context_window):
+    if model.self_hosted or (model.prices and model.context_window):
         return None
     preset = PRESETS.get(model.provider)
     return model.base_url, preset.vendor if preset else None, model.id

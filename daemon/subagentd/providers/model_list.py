@@ -22,7 +22,10 @@ _NOT_FOR_CHAT = (
 _FAMILIES = (
     r"(^|/)claude-sonnet-[\d.-]+$",
     r"(^|/)gpt-[\d.]+o?(-sol)?$",
-    r"(^|/)gemini-[\d.]+-pro(-preview)?$",
+    # A free key cannot use Gemini Pro.
+    r"(^|/)gemini-helium$",
+    r"(^|/)gemini-[\d.]+-flash$",
+    r"(^|/)gemini-([\d.]+-flash-preview|flash-latest)$",
     r"(^|/)grok-[\d.-]+$",
     r"coder|devstral",
     r"qwen|gpt-|glm|llama-?[3-9]|mistral|deepseek|claude|gemini|grok",
@@ -36,6 +39,8 @@ _WINDOW = (
     "max_model_len",  # vLLM
     "meta.n_ctx",  # llama.cpp; its n_ctx_train may be far more than it was started with
 )
+# The `owned_by` of llama.cpp, vLLM, SGLang, LM Studio and Ollama.
+_ENGINES = ("llamacpp", "vllm", "sglang", "organization_owner", "library")
 _PRICES = {
     "input": "prompt",
     "output": "completion",
@@ -56,6 +61,8 @@ class ServerModel(Struct, frozen=True):
     images: bool | None = None
     reasoning: bool | None = None
     prices: ListPrices | None = None
+    has_weights: bool | None = None
+    """Whether the server runs the model itself."""
 
 
 class _Page(Struct):
@@ -105,6 +112,7 @@ def _server_model(model_id: str, item: dict[str, Any]) -> ServerModel:
         images="image" in inputs if inputs else takes_images,
         reasoning=_first(item, bool, "capabilities.thinking.supported"),
         prices=_prices(_first(item, dict, "pricing") or {}),
+        has_weights=item.get("owned_by") in _ENGINES or None,
     )
 
 

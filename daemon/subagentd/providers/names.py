@@ -8,13 +8,26 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from subagentd.providers.families import bare_id, is_closed
+
 MAX_NAME_CHARS = 256
 _DATE = re.compile(r"(?<!\d)(\d{4})-(\d\d)-(\d\d)(?!\d)")
 _TOKEN = re.compile(r"\d+(?:\.\d+)?[^\W\d_]+|\d+|[^\W\d_]+")
 # Each makes another model of the one named, with another price or another skill.
 _VARIANTS = frozenset(
-    {"mini", "nano", "lite", "flash", "pro", "max", "turbo", "codex", "search", "research"}
-    | {"distill", "free", "batch"}
+    {"mini", "nano", "lite", "flash", "turbo", "codex", "distill", "free", "batch"}
+)
+# These cost more than the usual model of their brand, so they are used only when they are named.
+_COSTLIER = frozenset(
+    {"pro", "max", "ultra", "heavy", "premier", "fast", "highspeed", "priority", "search"}
+    | {"research", "online", "nitro", "extended", "opus", "fable", "mythos", "astra", "cyber"}
+    | {"rosalind", "argon", "carbon", "neon"}
+)
+_NO_DEARER = {"grok": "fast", "codex": "max"}
+# Of a closed brand, any other word may be a new tier with any price.
+_USUAL = frozenset(
+    {"claude", "sonnet", "gpt", "sol", "gemini", "hydrogen", "helium", "grok", "preview"}
+    | {"non", "reasoning"}
 )
 
 
@@ -65,6 +78,10 @@ def split_name(name: str) -> NameParts:
     )
 
 
+def costlier_words(parts: NameParts) -> frozenset[str]:
+    return parts.words & _COSTLIER - {_NO_DEARER.get(word) for word in parts.words}
+
+
 def match_score(
     wanted: NameParts, model_id: str, labels: Iterable[str]
 ) -> tuple[bool, float] | None:
@@ -86,7 +103,10 @@ def match_score(
         and wanted.dates <= parts.dates
     ):
         return None
-    is_variant = not _VARIANTS.isdisjoint(parts.words - wanted.words)
+    if costlier_words(parts) - wanted.words:
+        return None
+    unnamed = split_name(bare_id(own)).words - wanted.words - _USUAL if is_closed(own) else ()
+    is_variant = any(map(str.isalpha, unnamed)) or bool(_VARIANTS & parts.words - wanted.words)
     if is_variant and (wanted.versions or any(word[0].isdecimal() for word in wanted.words)):
         return None
     return not is_variant, parts.generation

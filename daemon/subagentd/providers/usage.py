@@ -1,5 +1,8 @@
 """What a request cost."""
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from subagent_protocol.records import Usage
 from subagentd.config.models import Prices
 
@@ -11,8 +14,20 @@ class ListPrices(Prices, frozen=True):
     """Published rates, as against those that the user gave."""
 
 
+class AssumedPrices(ListPrices, frozen=True):
+    """For a hosted model whose own rates are not known. They err on the high side."""
+
+
+UNKNOWN_MODEL_PRICES = AssumedPrices(input=15, output=75, cache_read=1.5, cache_write=18.75)
+
+
 def priced(usage: Usage, prices: Prices | None) -> Usage:
-    """The user's prices come first, then what the server says it billed, then published rates."""
+    """The user's prices come first, then what the server says it billed, then published rates.
+
+    A bill of 0 is not believed: gateways send it for a model that they have no price for.
+    """
+    if usage.cost_usd == 0:
+        usage = replace(usage, cost_usd=None)
     if prices is None or (usage.cost_usd is not None and isinstance(prices, ListPrices)):
         return usage
     sent = usage.input + usage.cache_read + usage.cache_write
@@ -24,7 +39,8 @@ def priced(usage: Usage, prices: Prices | None) -> Usage:
         + usage.cache_read * (rates.input if rates.cache_read is None else rates.cache_read)
         + usage.cache_write * (rates.input if rates.cache_write is None else rates.cache_write)
     )
-    return Usage(usage.input, usage.output, usage.cache_read, usage.cache_write, millionths / 1e6)
+    is_assumed = isinstance(prices, AssumedPrices)
+    return replace(usage, cost_usd=millionths / 1e6, estimated=is_assumed or UNSET)
 
 
 def estimated(sent_bytes: int, answered_bytes: int, prices: Prices | None) -> Usage:

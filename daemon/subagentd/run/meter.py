@@ -6,6 +6,11 @@ from subagentd.admission.daily_spend import DailySpend
 from subagentd.admission.groups import Group
 from subagentd.run.state import RunState
 
+ASSUMED = (
+    "The cost of {model} is an estimate: its price is not known, so a high rate counts towards "
+    "the caps. `subagent models` shows the rate, and `cost` in models.json sets the real one."
+)
+
 
 class Meter:
     def __init__(self, state: RunState, daily: DailySpend, above: "Meter | Group | None") -> None:
@@ -16,8 +21,11 @@ class Meter:
         self._group: str | None = above._group if isinstance(above, Meter) else state.record.group
 
     def add(self, usage: Usage) -> None:
+        record = self._state.record
+        if usage.estimated and not record.runner:
+            self._state.note(ASSUMED.format(model=record.model))
         self._state.add_usage(usage)
-        self._daily.add(self._state.record, self._group, usage)
+        self._daily.add(record, self._group, usage)
         self.charge(usage)
 
     def check(self) -> None:

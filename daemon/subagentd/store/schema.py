@@ -135,6 +135,7 @@ MIGRATIONS = (
     CREATE TRIGGER schedule_removed AFTER DELETE ON schedules
         BEGIN DELETE FROM dismissed WHERE id = old.id; END;
     """,
+    "ALTER TABLE usage ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0;",
 )
 
 

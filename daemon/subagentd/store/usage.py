@@ -5,13 +5,16 @@ from collections import defaultdict
 from datetime import date, timedelta
 from typing import Any
 
+from msgspec import UNSET
+
 from subagent_protocol.records import AgentRecord, Usage
 from subagent_protocol.usage import Dimension, UsageReport, UsageRow
 from subagentd.store.database import Database
 from subagentd.store.queries import where
 
-_COUNTS = ("requests", "unpriced", "input", "output", "cache_read", "cache_write", "cost")
-_ADD = f"""INSERT INTO usage VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)
+_TOKENS = ("input", "output", "cache_read", "cache_write")
+_COUNTS = ("requests", "unpriced", *_TOKENS, "cost", "estimated")
+_ADD = f"""INSERT INTO usage VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)
     ON CONFLICT (day, project, type, model, agent, grp)
     DO UPDATE SET {",".join(f"{count} = {count} + excluded.{count}" for count in _COUNTS)}"""
 # A description is made from the prompt, so it is not kept past the agent's removal.
@@ -36,7 +39,8 @@ class UsageLedger:
         self._costs[day] += cost
         key = (day, record.project, record.type, record.model, record.id, group or "")
         tokens = (usage.input, usage.output, usage.cache_read, usage.cache_write)
-        self._database.write(_ADD, (*key, record.name, 1, usage.cost_usd is None, *tokens, cost))
+        counts = (1, usage.cost_usd is None, *tokens, cost, bool(usage.estimated))
+        self._database.write(_ADD, (*key, record.name, *counts))
 
     async def report(self, by: list[Dimension], days: int, project: str | None) -> UsageReport:
         since = (date.today() - timedelta(days - 1)).isoformat()
@@ -62,7 +66,8 @@ class UsageLedger:
 
 
 def _row(names: list[str], row: tuple[Any, ...]) -> UsageRow:
-    label, *counts, cost = row[len(names) :]
+    label, *counts, cost, estimated = row[len(names) :]
     requests, unpriced, fresh, output, read, written = map(int, counts)
-    usage = Usage(fresh, output, read, written, cost if requests > unpriced else None)
+    known = cost if requests > unpriced else None
+    usage = Usage(fresh, output, read, written, known, estimated > 0 or UNSET)
     return UsageRow(dict(zip(names, row, strict=False)), requests, unpriced, usage, label)

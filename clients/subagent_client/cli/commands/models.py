@@ -6,6 +6,7 @@ import click
 
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.client import Client
+from subagent_client.describe_rows import ESTIMATE_MARK
 from subagent_client.display import output
 from subagent_protocol import methods
 from subagent_protocol.errors import quote
@@ -46,8 +47,8 @@ def _row(model: ModelInfo) -> tuple[str, ...]:
     return (
         f"{model.name} *" if model.default else model.name,
         f"{model.context_window:,}" if model.context_window else "-",
-        _price(model.input_price),
-        _price(model.output_price),
+        ESTIMATE_MARK * model.estimated + _price(model.input_price),
+        ESTIMATE_MARK * model.estimated + _price(model.output_price),
         model.api,
     )
 

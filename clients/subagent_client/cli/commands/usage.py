@@ -6,7 +6,7 @@ import click
 
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.client import Client
-from subagent_client.describe_rows import SHORT_ID
+from subagent_client.describe_rows import ESTIMATE_MARK, SHORT_ID, exact_cost
 from subagent_client.display import output
 from subagent_client.printable import one_line
 from subagent_protocol import methods
@@ -36,6 +36,8 @@ async def usage(
         head = [*map(str.upper, by), "REQUESTS", "INPUT", "OUTPUT", "CACHE READ", "WRITE", "COST"]
         rows = [[*_key(row), *_figures(row)] for row in report.rows]
         output.table([head, *rows, ["total", *[""] * (len(by) - 1), *_figures(report.total)]])
+        if report.total.usage.estimated:
+            output.note(f"{ESTIMATE_MARK} is an estimate, since a model's price is not known.")
     else:
         output.note("Nothing was spent.")
 
@@ -50,7 +52,7 @@ def _key(row: UsageRow) -> list[str]:
 def _figures(row: UsageRow) -> list[str]:
     spent = row.usage
     counts = (row.requests, spent.input, spent.output, spent.cache_read, spent.cache_write)
-    costs = [] if spent.cost_usd is None else [f"${spent.cost_usd:.4f}"]
+    costs = [cost] if (cost := exact_cost(spent)) else []
     return [
         *(f"{n:,}" for n in counts),
         " + ".join(costs + ["unknown"] * bool(row.unpriced_requests)),

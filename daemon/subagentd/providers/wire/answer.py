@@ -222,6 +222,18 @@ def openai_usage(usage: Any, sent_field: str, output_field: str) -> Usage:
     written = count(usage, details, "cache_write_tokens")
     # Gemini and xAI bill for thinking, but count it in the total alone.
     output = max(count(usage, output_field), count(usage, "total_tokens") - sent if sent else 0)
-    cost = number(usage, "cost")
     fresh = max(sent - read - written, 0)
-    return Usage(fresh, output, read, written, None if cost is None else float(cost))
+    return Usage(fresh, output, read, written, _billed(usage))
+
+
+def _billed(usage: Any) -> float | None:
+    """With a key of one's own, OpenRouter's `cost` is only its fee, and the vendor bills too."""
+    cost = number(usage, "cost")
+    if cost and usage.get("is_byok") is not True:
+        return float(cost)
+    whole, *parts = (
+        number(usage, "cost_details", f"upstream_inference_{part}cost") or 0.0
+        for part in ("", "prompt_", "completions_")
+    )
+    upstream = whole or sum(parts)
+    return float(upstream + (cost or 0)) if upstream else None
