@@ -6,6 +6,7 @@ import pytest
 
 from subagentd.providers.base import Model
 from subagentd.runner.patch_offer import shown_to
+from subagentd.runner.text_calls import written_call
 from subagentd.tools.builtin import builtin_tools
 from tests.support.model import call, offered, patch, steps
 from tests.support.repo import git, write_files
@@ -30,6 +31,13 @@ def test_the_models_name_decides(names, expected):
         model = Model(provider="any", id=name, api="", base_url="")
         shown = {tool.name for tool in shown_to(model, builtin_tools().values())}
         assert shown - {"read", "bash", "grep", "find", "ls"} == expected
+
+
+def test_a_bare_patch_that_ends_a_reply_was_meant_as_a_call():
+    text, tools = patch(UPDATE), {"apply_patch": {}}
+    assert written_call(text, tools) == written_call(f"I'll fix it.\n{text}", tools) == "meant"
+    assert not written_call(f"You could use:\n```\n{text}\n```", tools)
+    assert not written_call(text, {"read": {}})
 
 
 async def test_it_follows_the_type_and_the_model_in_use_and_can_be_undone(daemon, rpc, model, repo):

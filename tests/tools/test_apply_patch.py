@@ -135,3 +135,9 @@ async def test_a_mask_stands_for_its_secret_only_in_its_own_file(call, refusal, 
     }.items():
         assert advice in await refusal("apply_patch", input=patch(section))
     assert tree(folder) == FILES | {".env": "PASSWORD=Zq7f3a91c2Lm0x\n"}
+
+
+async def test_only_so_much_is_loaded_for_one_patch(refusal, folder, monkeypatch):
+    monkeypatch.setattr("subagentd.tools.file_changes.MAX_LOADED_TOGETHER", 10)
+    assert "MiB together" in await refusal("apply_patch", input=patch(*MIXED))
+    assert tree(folder) == FILES

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Literal
 
+from subagent_protocol.patches import APPLY_PATCH, BEGIN, END
 from subagentd.runner.plain_calls import ENVELOPE, GAP, NAME, Schemas, Span, code_at, json_calls
 
 MAX_CHARS = 200_000
@@ -52,6 +53,8 @@ def written_call(text: str, tools: Schemas) -> Literal["meant", "quoted"] | None
     text = text.strip()
     if text.startswith("<think>"):
         text = text.partition("</think>")[2].lstrip() or text
+    if APPLY_PATCH in tools and text.endswith(f"\n{END}") and f"\n{BEGIN}" in f"\n{text}":
+        return "meant"
     if not any(mark in text for mark in "<{("):
         return None
     ends_closed = text.endswith((">", "}", "]", ")", "```"))

@@ -19,6 +19,7 @@ from subagentd.workspace.local.workspace import LocalWorkspace
 from subagentd.workspace.recorder import NO_RECORDER, Contents
 
 MAX_LOADED_BYTES = 32 << 20
+MAX_LOADED_TOGETHER = 128 << 20
 
 
 class Original(NamedTuple):
@@ -116,8 +117,11 @@ class FileChanges:
         drafts = list(dict.fromkeys(by_path.values()))
 
         def make() -> Contents:
+            loaded = 0
             for draft in drafts:
                 draft.load()
+                if (loaded := loaded + len(draft.content or b"")) > MAX_LOADED_TOGETHER:
+                    raise ToolError("Nothing was changed: the files are over 128 MiB together.")
             plan(by_path)
             for draft in drafts:
                 if not draft.original:
