@@ -13,6 +13,7 @@ from subagent_protocol.messages import Thinking
 from subagent_protocol.records import Usage
 from tests.providers.wire.talks import CHAT, MESSAGES, RESPONSES, on_every_api, picture
 from tests.providers.wire.test_freeform import patching_talk
+from tests.providers.wire.test_prompt_cache import PRICES, marked, sibling
 from tests.support.model import call, steps
 
 pytestmark = pytest.mark.slow
@@ -79,6 +80,17 @@ async def test_our_requests_fit_the_parameter_types(talk, model, api):
         assert fits(request, parameters_of(api))
     for good, bad in [('"role"', '"x": 1, "role"'), ('"user"', '"person"'), ('"model"', '"m"')]:
         assert not fits(json.loads(json.dumps(request).replace(good, bad)), parameters_of(api))
+
+
+@on_every_api
+async def test_breakpoints_keys_and_refreshes_fit_them_too(client, model, api):
+    run = sibling(client, model, api, id="gpt-6", prices=PRICES, provider="azure")
+    await run.turn()
+    await run.conversation.refresh_cache(run, Usage())
+    assert len(model.requests) == 2
+    for request in model.requests:
+        assert marked(request) or marked(request, "prompt_cache_breakpoint")
+        assert fits(request, parameters_of(api))
 
 
 async def read_messages(url, history):
