@@ -74,6 +74,7 @@ async def test_the_last_request_is_repeated_and_billed_while_that_pays(
 ):
     run = Run(Reason.CHILDREN, has_answered=True, children=["child"])
     await run.wait_after(talk(api, id=name))
+    await model.requested(12)
     await run.until_it_gives_up()
     first, *refreshes = model.requests
     assert refreshes == [first | limit] * 11

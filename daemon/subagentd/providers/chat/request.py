@@ -43,8 +43,9 @@ class ChatRequest(Request):
             self._write_system(body, system, "text")
             body.close(b"]}")
         elif system:
-            self._opening_breakpoints.append((2, b""))  # where the server finds one by itself
-            body.add({"role": "system", "content": "".join(system)})
+            body.add_syntax(b'{"role":"system","content":"')
+            self._write_system_text(body, system)
+            body.close(b'"}')
         return body
 
     def _settings(self) -> Json:

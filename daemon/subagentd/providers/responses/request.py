@@ -32,8 +32,10 @@ class ResponsesRequest(Request):
         if not system:
             return Body(tools, b',"input":[')
         if not self._style:
-            self._opening_breakpoints.append((1, b""))  # where the server finds one by itself
-            return Body(tools, b',"instructions":' + encode_json("".join(system)), b',"input":[')
+            body = Body(tools, b',"instructions":"')
+            self._write_system_text(body, system)
+            body.add_syntax(b'","input":[')
+            return body
         # `instructions` cannot hold a breakpoint.
         body = Body(tools, b',"input":[{"type":"message","role":"developer","content":[')
         self._write_system(body, system, "input_text")

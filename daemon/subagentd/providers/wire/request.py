@@ -183,6 +183,12 @@ class Request(ABC):
             self._opening_breakpoints.append((len(body.parts) - 1, b"}"))
         self._opening_breakpoints.insert(0, self._opening_breakpoints.pop())
 
+    def _write_system_text(self, body: Body, system: Sequence[str]) -> None:
+        """Into an open string, for a server that finds shared prefixes by itself."""
+        for section in system:
+            body.add_syntax(encode_json(section)[1:-1])
+            self._opening_breakpoints.append((len(body.parts) - 1, b""))
+
     def adapt(self, error: str) -> bool:
         """Change what the server refused with these words. False if nothing can be done."""
         self._head = None
