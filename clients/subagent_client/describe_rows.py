@@ -26,6 +26,12 @@ def exact_cost(usage: Usage) -> str | None:
     return None if usage.cost_usd is None else f"{estimate_mark(usage)}${usage.cost_usd:.4f}"
 
 
+def cached_share(usage: Usage) -> str | None:
+    """Of all input, how much was read from the cache. Rounded down, so that 100% is all."""
+    sent = usage.input + usage.cache_read + usage.cache_write
+    return f"{100 * usage.cache_read // sent}%" if sent else None
+
+
 def dollars(amount: float) -> str:
     if 0 < amount < 0.005:
         return "<$0.01"

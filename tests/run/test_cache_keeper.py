@@ -50,7 +50,9 @@ class Run:
 @pytest.fixture
 async def talk(model):
     client = ModelClient()
-    yield lambda api=MESSAGES, **fields: open_talk(client, model, api, STEP, prices=PRICES, **fields)
+    yield lambda api=MESSAGES, **fields: open_talk(
+        client, model, api, STEP, prices=PRICES, **fields
+    )
     await client.close()
 
 

@@ -1,6 +1,5 @@
 import asyncio
 
-
 import pytest
 from msgspec.structs import replace
 
@@ -121,6 +120,42 @@ async def test_no_one_waits_at_an_unpriced_server_that_showed_no_cache(client, m
     await asyncio.wait_for(sibling(client, model, MESSAGES).turn(), 5)
     first.cancel()
     await asyncio.wait([first])
+
+
+SHORT_AND_LONG = {
+    MESSAGES: [
+        {
+            "type": "message_start",
+            "message": {
+                "usage": {
+                    "cache_creation_input_tokens": 3000,
+                    "cache_creation": {"ephemeral_1h_input_tokens": 1000},
+                }
+            },
+        },
+        {"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": {"x": 0}},
+    ],
+    RESPONSES: [
+        {
+            "type": "response.completed",
+            "response": {
+                "usage": {
+                    "input_tokens": 3000,
+                    "input_tokens_details": {
+                        "cache_write_tokens": 3000,
+                        "cache_write_tokens_details": {"ttl_12h_tokens": 1000},
+                    },
+                }
+            },
+        }
+    ],
+}
+
+
+@pytest.mark.parametrize("api", SHORT_AND_LONG)
+async def test_a_write_that_lasts_for_hours_costs_twice_the_input_rate(talk, api):
+    reply = await talk(api, {"raw": SHORT_AND_LONG[api]}, prices=PRICES).turn()
+    assert reply.usage.cost_usd == pytest.approx((2000 * 3.75 + 1000 * 6) / 1e6)
 
 
 @pytest.mark.parametrize("signed", [{}, {"signature": "c2ln"}])

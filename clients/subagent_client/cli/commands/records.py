@@ -10,6 +10,7 @@ from subagent_client.cli.agent_table import print_agents
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.cli.report import print_notices
 from subagent_client.client import Client
+from subagent_client.describe_rows import cached_share
 from subagent_client.display import output
 from subagent_protocol.records import Status
 
@@ -66,6 +67,7 @@ async def show(client: Client, agent: str, as_json: bool) -> None:
     if as_json:
         output.json_line(record)
         return
+    share = cached_share(record.usage)
     output.fields(
         {
             "id": record.id,
@@ -82,6 +84,7 @@ async def show(client: Client, agent: str, as_json: bool) -> None:
             "group": record.group,
             "after": " ".join(record.after) or None,
             "context": describe.context(record),
+            "cached": share and f"{share} of its input",
             "worktree": record.worktree and record.worktree.path,
             "landing": record.landing and describe_merges.landing(record.landing),
             "overlaps": record.landing and describe_merges.overlaps(record.landing),

@@ -6,11 +6,13 @@ import click
 
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.client import Client
-from subagent_client.describe_rows import ESTIMATE_MARK, SHORT_ID, exact_cost
+from subagent_client.describe_rows import ESTIMATE_MARK, SHORT_ID, cached_share, exact_cost
 from subagent_client.display import output
 from subagent_client.printable import one_line
 from subagent_protocol import methods
 from subagent_protocol.usage import Dimension, GetUsage, UsageRow
+
+_FIGURES = ("REQUESTS", "INPUT", "OUTPUT", "CACHE READ", "WRITE", "CACHED", "COST")
 
 
 @click.command()
@@ -33,7 +35,7 @@ async def usage(
     if as_json:
         output.json_line(report)
     elif report.rows:
-        head = [*map(str.upper, by), "REQUESTS", "INPUT", "OUTPUT", "CACHE READ", "WRITE", "COST"]
+        head = [*map(str.upper, by), *_FIGURES]
         rows = [[*_key(row), *_figures(row)] for row in report.rows]
         output.table([head, *rows, ["total", *[""] * (len(by) - 1), *_figures(report.total)]])
         if report.total.usage.estimated:
@@ -55,5 +57,6 @@ def _figures(row: UsageRow) -> list[str]:
     costs = [cost] if (cost := exact_cost(spent)) else []
     return [
         *(f"{n:,}" for n in counts),
+        cached_share(spent) or "-",
         " + ".join(costs + ["unknown"] * bool(row.unpriced_requests)),
     ]

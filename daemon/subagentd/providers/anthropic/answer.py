@@ -150,6 +150,8 @@ class AnthropicAnswer(Answer):
             # Later figures are totals, and leave out what has not changed.
             pairs = zip(_COUNTS, self._token_counts, strict=True)
             self._token_counts = [count(usage, field) or earlier for field, earlier in pairs]
+            long_writes = count(usage, "cache_creation", "ephemeral_1h_input_tokens")
+            self._long_writes = long_writes or self._long_writes
 
     def _reported_usage(self) -> Usage:
         fresh, output, read, written = self._token_counts

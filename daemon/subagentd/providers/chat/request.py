@@ -33,7 +33,7 @@ class ChatRequest(Request):
         if is_claude(self._model):
             return CLAUDE
         if is_gpt_with_breakpoints(self._model):
-            return {"openai": GPT, "openrouter": GPT_AT_OPENROUTER}.get(self._vendor)
+            return {"openai": GPT, "azure": GPT, "openrouter": GPT_AT_OPENROUTER}.get(self._vendor)
         return None
 
     def _open(self, system: Sequence[str], tools: bytes) -> Body:
@@ -55,9 +55,8 @@ class ChatRequest(Request):
             settings["stream_options"] = {"include_usage": True}
         if model.max_tokens:
             settings[self._max_tokens_field()] = options.limit(model.max_tokens)
-        if self._vendor in ("openai", "mistral") and options.may_send(
-            "prompt_cache_key", "prompt_cache_key"
-        ):
+        takes_key = self._vendor in ("openai", "mistral") or self._style is GPT
+        if takes_key and options.may_send("prompt_cache_key", "prompt_cache_key"):
             settings["prompt_cache_key"] = self._cache_key
         return settings | self._thinking()
 

@@ -15,6 +15,7 @@ from subagentd.providers.wire.answer import (
     TextAndThinkingAnswer,
     argument_text,
     call_from,
+    count,
     decode_event,
     ended_early,
     openai_usage,
@@ -126,6 +127,9 @@ class ResponsesAnswer(TextAndThinkingAnswer):
                 self._cut_call = None if is_whole else item.name or ""
         elif event.type in _ENDS:
             self._end = end = event.response or _Response()
+            self._long_writes = count(
+                end.usage, "input_tokens_details", "cache_write_tokens_details", "ttl_12h_tokens"
+            )
             if event.type != "response.completed":
                 end.status = event.type.removeprefix("response.")
             if end.error or end.status == "failed":

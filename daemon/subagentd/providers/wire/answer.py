@@ -42,7 +42,7 @@ class Answer(ABC):
     def __init__(self, model: Model, sink: StreamSink) -> None:
         self._model, self._sink = model, sink
         self.has_begun = False
-        self._output_size = self._held_size = 0
+        self._output_size = self._held_size = self._long_writes = 0
         self._shown: dict[DeltaKind, list[str]] = {"thinking": [], "text": []}
         self._stop_reason = ""
         """In the server's words."""
@@ -78,7 +78,7 @@ class Answer(ABC):
 
     def _usage(self) -> Usage | None:
         usage = self._reported_usage()
-        return priced(usage, self._model.prices) if usage != Usage() else None
+        return priced(usage, self._model.prices, self._long_writes) if usage != Usage() else None
 
     def message(self, used_ids: set[str]) -> AssistantMessage:
         blocks, stop = self._content()
@@ -220,6 +220,7 @@ def openai_usage(usage: Any, sent_field: str, output_field: str) -> Usage:
     sent, details = count(usage, sent_field), f"{sent_field}_details"
     read = count(usage, details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens")
     written = count(usage, details, "cache_write_tokens")
+    written = written or count(usage, "cache_creation_input_tokens")  # LiteLLM's, for Claude
     # Gemini and xAI bill for thinking, but count it in the total alone.
     output = max(count(usage, output_field), count(usage, "total_tokens") - sent if sent else 0)
     fresh = max(sent - read - written, 0)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from subagent_protocol.records import Usage
 from subagentd.providers.base import Model
-from subagentd.providers.usage import BYTES_A_TOKEN
+from subagentd.providers.usage import BYTES_A_TOKEN, AssumedPrices
 from subagentd.providers.wire.answer import Answer
 from subagentd.providers.wire.breakpoints import Prefix, PrefixHasher
 from subagentd.providers.wire.request import Request
@@ -76,7 +76,7 @@ class ConversationCache:
         self._name = model.route + model.id.encode(errors="replace")
         self._hasher = PrefixHasher(self._name)
         prices = model.prices
-        self._is_priced = bool(prices and prices.input)
+        self._is_priced = bool(prices and prices.input) and not isinstance(prices, AssumedPrices)
         self._is_cheaper = bool(
             prices and prices.cache_read is not None and prices.cache_read < prices.input
         )
