@@ -1,8 +1,9 @@
 """A scripted ACP agent. It plays the `@@steps` of a prompt as the scripted model does.
 
 A step has `text`, `thinking`, a `bash` call, or `hang`; for ACP only, it may have `send` (an
-update, with `fields`), `emit` (text, `times` over), `exit` or `stop` (a stop reason). A call with
-`needs` asks for permission first. Every frame in either direction is logged to $ACP_STATE/log.
+update, with `fields`), `emit` (text, `times` over), `exit`, `stop` (a stop reason) or `report`
+(more fields for the answer). A call with `needs` asks for permission first. Every frame in either
+direction is logged to $ACP_STATE/log.
 
 Arguments: `forgetful` (it loads no session), `mute`, `logged-out` and `banner` (it also takes
 images).
@@ -82,7 +83,7 @@ def play(session, prompt):
             say(session, "agent_message_chunk", step["text"])
         if "hang" in step:
             assert receive()["method"] == "session/cancel"
-            return "cancelled"
+            return {"stopReason": "cancelled", **step.get("report", {})}
         if "exit" in step:
             sys.exit(step["exit"])
         if "tool" in step:
@@ -94,7 +95,7 @@ def play(session, prompt):
                 sys.stdout.write(step["emit"])
             sys.stdout.flush()
         else:
-            return step.get("stop", "end_turn")
+            return {"stopReason": step.get("stop", "end_turn"), **step.get("report", {})}
 
 
 def main():
@@ -120,7 +121,7 @@ def main():
             say(params["sessionId"], "agent_message_chunk", "a replay")
             result = {}
         else:
-            result = {"stopReason": play(params["sessionId"], params["prompt"][0]["text"])}
+            result = play(params["sessionId"], params["prompt"][0]["text"])
         send(id=request["id"], result=result)
 
 

@@ -139,8 +139,8 @@ def _row(record: AgentRecord) -> tuple[str, ...]:
     verdict = {True: "passed", False: "failed", None: "not run"}[check.passed] if check else "none"
     is_measured = worktree and (worktree.branch or record.status.ended)
     size = describe.diffstat(worktree.diffstat) if worktree and is_measured else "-"
-    tokens = "unknown" if record.runner else describe.count(usage.total_tokens, "token")
-    cost = exact_cost(usage) or tokens
+    tokens = describe.count(usage.total_tokens, "token")
+    cost = exact_cost(usage) or ("unknown" if record.runner else tokens)
     status = describe.status(record)
     if landing and landing.state != "unmerged":
         status += f", {landing.state}"

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from subagent_protocol.messages import UserMessage
 from subagent_protocol.params import RunOptions
 from subagent_protocol.records import AgentRecord
-from subagentd.admission.budget import Caps
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.planning import inheritance
 from subagentd.planning.caps import asked_caps, caps_for
@@ -93,7 +92,7 @@ class EachRun:
             record.runner = capabilities.declared(spec.runner.name, progress.runner_session)
             record.notes += capabilities.unapplied(settings, spec.max_turns)
             models = NoModel(spec, finder.credentials)
-            spec = replace(spec, max_turns=0, caps=Caps(seconds=spec.caps.seconds))
+            spec = replace(spec, max_turns=0)
         record.foreground, record.max_turns = request.foreground, spec.max_turns
         record.auto_merge = bool(spec.merge)
         spec, record.check = with_check(spec, record, request, settings)

@@ -34,6 +34,7 @@ class Model(Struct, frozen=True, kw_only=True):
     certificates: Certificates = Certificates()
     local: bool = False
     """On this machine or its private network, where a model may be very slow."""
+    may_be_ollama: bool = False
     self_hosted: bool = False
     """It runs on that local server, and not behind it, so nobody bills for it."""
     context_window: int | None = None

@@ -6,15 +6,18 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.models import ModelInfo, ModelList
 from subagentd.config.formats.json_file import BadFile
 from subagentd.config.keys import KeyStore
 from subagentd.config.models import ModelsFile, ProviderEntry, read_models
+from subagentd.providers import ollama
 from subagentd.providers.base import Model, ProviderError
 from subagentd.providers.client import ModelClient
 from subagentd.providers.model_details import PriceCache, needs_server_list, with_server_details
-from subagentd.providers.model_list import find_model
+from subagentd.providers.model_list import ServerModel, find_model
 from subagentd.providers.model_list_cache import RECHECK_SECONDS, ModelListCache
 from subagentd.providers.presets import PRESETS
 from subagentd.providers.provider import Provider
@@ -34,6 +37,7 @@ class ModelCatalog:
     ) -> None:
         self._path = config_dir / "models.json"
         self._keys = keys
+        self._client = client
         self._lists = ModelListCache(client)
         self._prices = prices or PriceCache()
         self._reloading = asyncio.Lock()
@@ -58,6 +62,11 @@ class ModelCatalog:
             with contextlib.suppress(ProviderError):  # not every server has a list
                 models = await self._lists.get(model, math.inf, needed=False)
                 entry = find_model(models, provider.name, model_id)
+        if ollama.may_serve(model, entry):
+            is_remote = await ollama.is_remote(self._client, model)
+            model = replace(model, may_be_ollama=not (is_remote or ollama.is_cloud(model)))
+            if is_remote is not None:
+                entry = replace(entry or ServerModel(model_id), has_weights=not is_remote)
         return (await self._prices.complete([with_server_details(model, configured, entry)]))[0]
 
     async def listing(self, env: Env, allowed: Sequence[str], default: str | None) -> ModelList:

@@ -58,11 +58,12 @@ class ModelClient:
 
     async def fetch_models(self, server: Model) -> bytes:
         """The server's own list, as JSON. Asks once, and raises ProviderError."""
+        return await self.fetch(server, APIS[server.api].models_url(server))
+
+    async def fetch(self, server: Model, url: str, body: bytes | None = None) -> bytes:
         http, api = await self._ready(), APIS[server.api]
         try:
-            return await with_renewal(
-                server, lambda s: http.get(s, api.models_url(s), api.headers(s))
-            )
+            return await with_renewal(server, lambda s: http.fetch(s, url, api.headers(s), body))
         except AttemptFailed as failure:
             raise failure.to_error(server) from None
 

@@ -77,11 +77,17 @@ class Http:
         await self._pooled.close()
         await self._unpooled.close()
 
-    async def get(self, model: Model, url: str, headers: Mapping[str, str]) -> bytes:
-        with _as_failure(url, self._policy.listing):
+    async def fetch(
+        self, model: Model, url: str, headers: Mapping[str, str], body: bytes | None = None
+    ) -> bytes:
+        """With a body it is a POST, which may take as long as a model does."""
+        seconds = self._policy.idle_for(model) if body else self._policy.listing
+        with _as_failure(url, seconds):
             async with (
-                asyncio.timeout(self._policy.listing),
-                await self._request(model, url, headers) as response,
+                asyncio.timeout(seconds),
+                await self._request(
+                    model, url, headers, _Parts([body]) if body else None
+                ) as response,
             ):
                 if response.status != 200:
                     raise await _read_failure(model, response)

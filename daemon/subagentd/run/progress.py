@@ -21,6 +21,8 @@ class RunnerSession(Value, frozen=True):
     can_reopen: bool = False
     messages_sent: int = field(default=0, name="told")
     answering: bool = False
+    cost: float | UnsetType = UNSET
+    """The total that it last reported. It is set once it has reported any usage."""
 
 
 class OpenCommand(Value, frozen=True):

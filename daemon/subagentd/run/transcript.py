@@ -167,7 +167,7 @@ class Transcript:
 
     def _model_spoke(self, message: AssistantMessage) -> None:
         self.discard_stream()
-        if message.stop_reason != "cut":
+        if message.stop_reason != "cut" and not self._state.record.runner:
             self._meter.add(message.usage)
         if text := message.text:
             self._state.emit(events.MESSAGE, Said("model", text))

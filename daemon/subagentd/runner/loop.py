@@ -125,6 +125,8 @@ async def _turns(
                 return outcome
             verdict = await checks.after_answer(reply) or outcome
         if isinstance(verdict, Outcome):
+            if reply.calls:  # of a loop and a cap, it is the cap that the person must hear of
+                await context.transcript.ready_for_request()
             return verdict
         if verdict:
             tell(verdict)

@@ -28,6 +28,7 @@ from subagentd.run.transcript import Transcript
 from subagentd.runner import compaction
 from subagentd.runner.asking_again import WAS_REJECTED, RejectedCalls
 from subagentd.runner.folder_instructions import FolderInstructions, as_sent
+from subagentd.runner.ollama_guard import OllamaGuard
 from subagentd.runner.patch_offer import shown_to
 from subagentd.runner.shortening import fair_share, shortened, size_of
 from subagentd.runner.situations import with_situations
@@ -58,6 +59,7 @@ class ModelCaller:
     ) -> None:
         self._instructions = instructions
         self._client = client
+        self._ollama = OllamaGuard(client, context.state)
         self._offer = offer
         self._tools = offer.listed
         self._state = context.state
@@ -139,7 +141,12 @@ class ModelCaller:
     async def _complete(self, conversation: Conversation, sink: StreamSink) -> AssistantMessage:
         self._keeper.rest()
         conversation.count_failures_in(self._doubtful)
-        reply = await conversation.complete(sink, self._waits.take_turn())
+        reply = await self._ollama.complete(
+            self._models.current,
+            conversation,
+            sink,
+            lambda: conversation.complete(sink, self._waits.take_turn()),
+        )
         self._waits.answered()
         return reply
 

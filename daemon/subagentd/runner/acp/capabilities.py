@@ -5,6 +5,7 @@ The rest of this package is loaded only when such an agent first runs.
 
 from collections.abc import Iterable, Mapping
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from subagent_protocol.errors import ErrorKind, RpcError, quote, suggest
@@ -17,9 +18,10 @@ from subagentd.config.rules.definitions import Hook, Rule, is_from_type
 from subagentd.policy.access import Access
 from subagentd.run.progress import RunnerSession
 from subagentd.run.spec import RunnerPlan
+from subagentd.run.state import RunState
 
 _LACKS = (
-    *("midTurnSteering", "budgets", "turnLimits", "toolLists", "modelChoice"),
+    *("midTurnSteering", "turnLimits", "toolLists", "modelChoice"),
     *("compaction", "fork", "subagents", "questions"),
 )
 _UNFIT_OPTIONS = {
@@ -27,8 +29,6 @@ _UNFIT_OPTIONS = {
     "thinking": "thinking",
     "fallback_models": "fallbackModels",
     "max_turns": "maxTurns",
-    "max_cost_usd": "maxCostUsd",
-    "max_tokens": "maxTokens",
 }
 _REFUSALS = {
     "resume": "cannot load an earlier session, so this agent cannot be resumed. Start a new one.",
@@ -39,7 +39,13 @@ _REFUSALS = {
 
 def declared(name: str, session: RunnerSession) -> RunnerInfo:
     forgets = session.messages_sent and not session.can_reopen
-    return RunnerInfo(name, (*_LACKS, "resume") if forgets else _LACKS)
+    lacks = [*_LACKS, *["budgets"] * (session.cost is UNSET), *["resume"] * bool(forgets)]
+    return RunnerInfo(name, tuple(lacks))
+
+
+def remember(state: RunState, session: RunnerSession) -> None:
+    assert state.spec.runner
+    state.set_runner_session(session, declared(state.spec.runner.name, session))
 
 
 def require(record: AgentRecord, feature: str) -> None:
@@ -53,7 +59,7 @@ def plan(name: str, settings: Settings, request: RunOptions, env: Mapping[str, s
         hint = suggest(name, settings.runners) or " Add it to `runners` in your subagents.json."
         raise RpcError(ErrorKind.invalidParams, f"There is no runner {quote(name)}.{hint}")
     if asked := [shown for field, shown in _UNFIT_OPTIONS.items() if getattr(request, field)]:
-        raise _refusal(name, f"cannot honour {', '.join(asked)}. Only maxSeconds can bound it.")
+        raise _refusal(name, f"cannot honour {', '.join(asked)}.")
     if request.network is False and found.network:
         raise _refusal(name, "has the network by its settings, so this run cannot be kept off it.")
     return RunnerPlan(name, replace(found, secrets=[each for each in found.secrets if each in env]))
@@ -79,8 +85,6 @@ def fit_type(
         "model": kind.model,
         "thinking": kind.thinking,
         "subagents": kind.allowed_subagents,
-        "maxCostUsd": kind.max_cost_usd,
-        "maxTokens": kind.max_tokens,
         WEB_FETCH: WEB_FETCH in kind.tools,
         "MCP tools": set(tool_patterns.split(kind.mcp_tools)[0]) - {tool_patterns.EVERY},
     }
@@ -128,9 +132,10 @@ def _summary(entries: Iterable[Rule | Hook]) -> str:
 
 
 def unapplied(settings: Settings, max_turns: int) -> tuple[str, ...]:
-    limits = ["cost and token limits", *["defaultMaxTurns"] * bool(max_turns)]
+    limits = ["defaultMaxTurns"] * bool(max_turns)
     limits += ["allowedModels"] * bool(settings.allowed_models)
-    return (f"These do not bind an outside agent: {', '.join(limits)}.",)
+    unbound = f" These do not bind it: {', '.join(limits)}." if limits else ""
+    return (f"Cost and token limits count only what an outside agent reports.{unbound}",)
 
 
 def _is_pinned(kind: AgentType, field: str) -> bool:

@@ -11,7 +11,9 @@ from subagent_protocol.messages import Message, StopReason, UserMessage
 from subagent_protocol.places import expand_home
 from subagent_protocol.records import Reason, Status
 from subagent_protocol.wire import now
+from subagentd.admission.budget import OverBudget
 from subagentd.policy.access import Denied
+from subagentd.providers.model_details import PriceCache
 from subagentd.run.context import RunContext
 from subagentd.run.outcome import Outcome
 from subagentd.run.progress import RunnerSession
@@ -19,6 +21,7 @@ from subagentd.run.spec import AgentSpec, RunnerPlan
 from subagentd.run.state import RunState
 from subagentd.runner.acp import capabilities, schema
 from subagentd.runner.acp.connection import STDERR_CHARS, AcpConnection, RunnerFault, parse
+from subagentd.runner.acp.spend import RunnerSpend
 from subagentd.runner.acp.transcript_adapter import TranscriptAdapter
 from subagentd.runner.loop import SAY_SOMETHING
 from subagentd.runner.situations import with_situations
@@ -39,6 +42,7 @@ class AcpRunner:
     def __init__(self) -> None:
         # A process serves a run's prompts until its workspace is closed.
         self._connections: WeakKeyDictionary[Workspace, AcpConnection] = WeakKeyDictionary()
+        self._prices = PriceCache()
 
     async def run(self, context: RunContext) -> Outcome:
         state, workspace, plan = context.state, context.workspace, context.state.spec.runner
@@ -55,7 +59,9 @@ class AcpRunner:
             await asyncio.to_thread(workspace.secrets.refresh)
             if not connection:
                 if await _was_never_heard_from(context):
-                    _remember(state, RunnerSession())  # an agent need not keep an empty session
+                    capabilities.remember(
+                        state, RunnerSession()
+                    )  # an agent need not keep an empty session
                 process = await workspace.host_process(_program(plan, context))
                 if process.left_out:
                     start = f"Its copy of its state lacks what is over {MAX_ENTRY_BYTES >> 20} MB"
@@ -64,10 +70,12 @@ class AcpRunner:
                     process, _own_secrets(plan, context).values()
                 )
                 await _open_session(connection, plan, workspace.cwd, state)
-            if not await _prompt(connection, context):
+            if not await _prompt(connection, context, self._prices):
                 context.transcript.append(UserMessage(SAY_SOMETHING, "daemon", now()))
-                if not await _prompt(connection, context):
+                if not await _prompt(connection, context, self._prices):
                     raise RunnerFault("ended its turn without an answer, twice.")
+        except OverBudget as error:
+            return Outcome(Status.ABORTED, Reason.BUDGET, str(error))
         except RunnerFault as error:
             cause = f"The runner {plan.name} {error}"
         except LimitPassed as error:
@@ -80,11 +88,6 @@ class AcpRunner:
         if connection and connection.stderr:
             cause += f"\nIts stderr ends:\n{hide(connection.stderr)[-STDERR_CHARS:]}"
         return Outcome(Status.ERROR, Reason.RUNNER, hide(cause))
-
-
-def _remember(state: RunState, session: RunnerSession) -> None:
-    assert state.spec.runner
-    state.set_runner_session(session, capabilities.declared(state.spec.runner.name, session))
 
 
 async def _was_never_heard_from(context: RunContext) -> bool:
@@ -139,7 +142,9 @@ async def _open_session(
             connection.takes_images = bool(takes and takes.image)
             if not (session := state.progress.runner_session).messages_sent:
                 opened = parse(await connection.call("session/new", place), schema.Opened)
-                _remember(state, RunnerSession(opened.session_id, can_reopen=bool(reopen)))
+                capabilities.remember(
+                    state, RunnerSession(opened.session_id, can_reopen=bool(reopen))
+                )
             elif reopen:
                 await connection.call(reopen, place | {"sessionId": session.id})
             else:
@@ -157,31 +162,35 @@ def _way_to_reopen(agent: schema.Initialized) -> str | None:
     return "session/load" if can.load_session else None
 
 
-async def _prompt(connection: AcpConnection, context: RunContext) -> bool:
+async def _prompt(connection: AcpConnection, context: RunContext, prices: PriceCache) -> bool:
     """Returns whether the agent answered with words."""
     state, spec = context.state, context.state.spec
     session = state.progress.runner_session.id
     assert spec.runner and session is not None
+    await context.transcript.ready_for_request()
     images = await _unseen_images(context, connection)
     text = await _unsent_text(context)
     # Stored first, so that no crash can have it sent twice.
     await state.stored()
     adapter = TranscriptAdapter(f"acp/{spec.runner.name}", session, context, connection.secrets)
     prompt = {"sessionId": session, "prompt": [{"type": "text", "text": text}, *images]}
+    spend = RunnerSpend(context, prices, adapter)
     try:
-        reply = await connection.call("session/prompt", prompt, adapter)
-    except asyncio.CancelledError:
+        reply = await spend.within_caps(connection.call("session/prompt", prompt, spend))
+    except (asyncio.CancelledError, OverBudget):
         with contextlib.suppress(RunnerFault, Denied, OSError):
             connection.send(method="session/cancel", params={"sessionId": session})
-            await asyncio.wait_for(connection.reply(None), CANCEL_SECONDS)
+            last = await asyncio.wait_for(connection.reply(spend), CANCEL_SECONDS)
+            await spend.count_answer(last.result)
         adapter.show_rest()
         raise
     except RunnerFault:
         adapter.show_rest()
         raise
     reason = parse(reply, schema.Answered).stop_reason
-    _remember(state, replace(state.progress.runner_session, answering=False))
+    capabilities.remember(state, replace(state.progress.runner_session, answering=False))
     has_words = adapter.finish(_STOP_REASONS.get(reason, "stop"))
+    await spend.count_answer(reply)
     if reason != "end_turn":
         raise RunnerFault(f"stopped short of an answer: {reason[:100]}.")
     return has_words
@@ -206,7 +215,7 @@ async def _unsent_text(context: RunContext) -> str:
     context.transcript.deliver_mail()
     messages = await _since(context, before.messages_sent)
     sent = before.messages_sent + len(messages)
-    _remember(context.state, replace(before, messages_sent=sent, answering=True))
+    capabilities.remember(context.state, replace(before, messages_sent=sent, answering=True))
     parts = [message.content for message in messages if isinstance(message, UserMessage)]
     first = messages[0] if messages and before.messages_sent else None
     if isinstance(first, UserMessage) and first.origin == "prompt":

@@ -1,8 +1,8 @@
 """The parts of ACP's messages that are read. Other fields and kinds of update are skipped."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Raw
+from msgspec import Meta, Raw, Struct, field
 
 from subagent_protocol.wire import Count, Wire
 
@@ -85,6 +85,49 @@ class Call(Wire):
 class Context(Wire):
     used: Count
     size: Count
+
+
+class Cost(Wire):
+    amount: Annotated[float, Meta(ge=0, le=1e12)]
+    currency: str = "USD"
+
+
+class Tokens(Wire):
+    """Of one prompt. `input_tokens` leaves out the cached ones."""
+
+    total_tokens: Count = 0
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+    cached_read_tokens: Count | None = None
+    cached_write_tokens: Count | None = None
+
+
+class TokenCount(Struct):
+    input_tokens: Count = 0
+    output_tokens: Count = 0
+
+
+class ModelUsage(Struct):
+    model: str
+
+
+class Quota(Struct):
+    """No part of ACP: Gemini's way to report usage, which others have taken up."""
+
+    token_count: TokenCount | None = None
+    model_usage: list[ModelUsage] = []
+
+
+class Extensions(Wire):
+    quota: Quota | None = None
+
+
+class Spending(Wire):
+    """A usage update has the cost, and the answer to a prompt has the rest."""
+
+    cost: Cost | None = None
+    usage: Tokens | None = None
+    meta: Extensions | None = field(default=None, name="_meta")
 
 
 class Kind(Wire):
