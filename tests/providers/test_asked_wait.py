@@ -1,6 +1,7 @@
 """The wait that a service asks for, and the limits that no wait can lift."""
 
 import json
+import time
 from datetime import datetime
 
 import pytest
@@ -112,8 +113,10 @@ SOON = {"code": "rate_limit_exceeded", "message": "Please try again in 20ms."}
 )
 async def test_the_wait_is_kept_on_every_api(chat, model, api, step):
     talk = await chat(step | {"times": 1}, api=api)
+    began = time.monotonic()
     await talk.turn()
-    assert 20 <= talk.retries[0].delay_ms <= 25
+    # What is announced is only what is left of the wait by then.
+    assert talk.retries[0].delay_ms <= 25 and time.monotonic() - began >= 0.02
 
 
 @pytest.mark.parametrize(
