@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 _SECRET_NAME = re.compile(
     r"(^|_)(KEYS?|AUTH|PASS|PAT|CREDS|DSN|COOKIE|JWT|BEARER|WEBHOOK|AUTHORIZATION)(_|\d*$)"
     r"|(API|ACCESS|PRIVATE|SECRET)KEY|TOKEN(?!IZER|S)|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL"
-    r"|_PWD?$|(^|_)(SALT|PEPPER)$|CONNECTION_?STRING",
+    r"|_PWD?$|(^|_)(SALT|PEPPER)$|CONNECTION_?STRING"
+    r"|_CUSTOM_HEADERS$|^OPENAI_(ORG|PROJECT)_ID$",
     re.I,
 )
 _SECRET_VALUE = re.compile(

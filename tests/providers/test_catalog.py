@@ -131,7 +131,8 @@ async def test_every_variable_named_for_a_key_or_header_is_secret(resolver, entr
     providers = {"a": entry(models=own), "broken": {"apiKey": "${C}", "models": 1}}
     providers["command"] = {"apiKey": '!cat $HOME/$XDG_DATA_HOME || echo $D "${E:-x}"; printenv F'}
     found = await (await resolver({"providers": providers}))()
-    assert found.secret_variables == {*"BCDEF", *(f"{name.upper()}_API_KEY" for name in VENDORS)}
+    usual = [f"{name.upper()}_API_KEY" for name in VENDORS]
+    assert found.secret_variables == {*"BCDEF", *usual, "ANTHROPIC_AUTH_TOKEN", "GOOGLE_API_KEY"}
 
 
 async def test_a_reload_sees_both_files_mended(root, keys, client, model):

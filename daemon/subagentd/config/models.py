@@ -15,7 +15,7 @@ from subagentd.config.formats.json_file import BadFile, read_object
 Price = Annotated[float, Meta(ge=0, le=1e9)]
 Tokens = Annotated[int, Meta(gt=0)]
 Seconds = Annotated[float, Meta(gt=0, le=7 * 24 * 3600)]
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _COMMAND_VARIABLE = re.compile(
     r"(?:\$\{?|\b(?:printenv|getenv|environ(?:\.get)?|process\.env)\W+)([A-Za-z_]\w*)", re.ASCII
 )
@@ -57,7 +57,7 @@ class Endpoint(Entry, frozen=True, kw_only=True):
     compat: Compat = Compat()
 
     def __post_init__(self) -> None:
-        if not all(map(_HEADER_NAME.fullmatch, self.headers)):
+        if not all(map(HEADER_NAME.fullmatch, self.headers)):
             raise ValueError("A name in `headers` is not a valid HTTP header name")
 
 

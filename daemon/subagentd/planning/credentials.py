@@ -4,13 +4,16 @@ import re
 from collections.abc import Iterable, Mapping
 
 from subagent_protocol.environment import is_secret, with_companions
+from subagent_protocol.records import AgentRecord
 from subagent_protocol.settings import Settings
 from subagentd.config.keys import KeyStore
 from subagentd.planning.models import ModelFinder
 from subagentd.providers.addresses import URL_VARIABLES, route_variables
 from subagentd.providers.base import Model
 from subagentd.providers.catalog import ModelCatalog
+from subagentd.providers.presets import PRESETS
 from subagentd.run.context import Credentials
+from subagentd.run.spec import AgentSpec
 
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
 # No key goes there, so it need not be set where a key comes from.
@@ -59,8 +62,20 @@ class CredentialSources:
         source = model.key_source or ""
         if not source.startswith("$") or self._keys.get(model.provider):
             return None
-        name = source[1:]
-        return None if self.restored(stored).get(name) == credentials.get(name) else name
+        return next(iter(self.lacked_by_daemon([source[1:]], credentials, stored)), None)
+
+    def lacked_by_daemon(
+        self, names: Iterable[str], credentials: Credentials, stored: Mapping[str, str]
+    ) -> tuple[str, ...]:
+        return tuple(n for n in names if self.restored(stored).get(n) != credentials.get(n))
+
+    def irreplaceable(self, record: AgentRecord, spec: AgentSpec) -> list[str]:
+        """The variables without which a request would still work, but for another account."""
+        names, provider = [*(spec.account_variables or ())], record.model.partition("/")[0]
+        has_login = provider in PRESETS and PRESETS[provider].cloud
+        if record.key_variable and has_login and not self._keys.get(provider):
+            names.append(record.key_variable)
+        return names
 
 
 def routes_without_logins(credentials: Mapping[str, str]) -> dict[str, str]:

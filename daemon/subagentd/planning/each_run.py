@@ -85,6 +85,10 @@ class EachRun:
             record.key_variable = self._credentials.unsaved_key_variable(
                 model, finder.credentials, spec.stored_variables
             )
+            lacked = self._credentials.lacked_by_daemon(
+                model.account_variables, finder.credentials, spec.stored_variables
+            )
+            spec = replace(spec, account_variables=lacked or UNSET)
             models = finder.chain(model, spec)
         else:
             assert spec.runner

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from subagent_protocol.errors import RpcError
@@ -99,7 +99,7 @@ class RecoveredModels:
         if passed and not is_last_try:
             raise MissingKey(self._record.model, "Its caller may yet hand over its variables.")
         # The daemon's key may be another account's, so the caller first gets its chance.
-        is_callers = self._record.key_variable and not is_last_try
+        is_callers = (self._record.key_variable or self._spec.account_variables) and not is_last_try
         return await self._find(
             Credentials(stored) if is_callers else self._sources.restored(stored, passed=passed)
         )
@@ -110,9 +110,12 @@ class RecoveredModels:
             for name, without_login in (spec.proxies or {}).items():
                 if credentials[name] == without_login:
                     raise MissingKey(self._record.model, f"Resume it with the login in {name}.")
+            self._require(self._sources.irreplaceable(self._record, spec), credentials)
             finder = self._sources.finder(self._settings(), credentials)
             return finder.chain(await finder.find(self._record.model), spec)
-        names = spec.runner.settings.secrets
-        if missing := [name for name in names if name not in credentials]:
-            raise MissingKey(spec.runner.name, f"Resume it with {', '.join(missing)} set.")
+        self._require(spec.runner.settings.secrets, credentials)
         return NoModel(spec, credentials)
+
+    def _require(self, names: Iterable[str], credentials: Credentials) -> None:
+        if missing := [name for name in names if name not in credentials]:
+            raise MissingKey(self._record.model, f"Resume it with {', '.join(missing)} set.")

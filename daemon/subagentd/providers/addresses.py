@@ -17,11 +17,17 @@ URL_VARIABLES = {
     "groq": "GROQ_BASE_URL",
     "ollama": "OLLAMA_HOST",
 }
+# A region or a project is left out: it leads to the same cloud, and is often set for other work.
+_CLOUD_ADDRESSES = (
+    *("AZURE_OPENAI_ENDPOINT", "ANTHROPIC_FOUNDRY_RESOURCE", "ANTHROPIC_FOUNDRY_BASE_URL"),
+    *("AWS_BEDROCK_BASE_URL", "ANTHROPIC_BEDROCK_BASE_URL", "ANTHROPIC_BEDROCK_MANTLE_BASE_URL"),
+    *("ANTHROPIC_VERTEX_BASE_URL", "GOOGLE_VERTEX_BASE_URL", "AZURE_AUTHORITY_HOST"),
+)
 
 
 def route_variables() -> frozenset[str]:
     """The variables that decide where a request goes, through which proxy, and whom it trusts."""
-    return CONNECTION_VARIABLES.union(URL_VARIABLES.values())
+    return CONNECTION_VARIABLES.union(URL_VARIABLES.values(), _CLOUD_ADDRESSES)
 
 
 def endpoint(base_url: str, path: str) -> str:
@@ -37,6 +43,16 @@ def parse_url(url: str, source: str) -> SplitResult:
             parts.hostname.encode("idna")  # as the resolver will
             return parts
     raise RpcError(ErrorKind.badConfig, f"{source} is not a valid http:// or https:// address.")
+
+
+def is_same_server(one: SplitResult, other: str) -> bool:
+    with contextlib.suppress(ValueError, KeyError):
+        first, second = (
+            (url.scheme, url.hostname, url.port or _PORTS[url.scheme])
+            for url in (one, urlsplit(other))
+        )
+        return first == second
+    return False
 
 
 def ollama_url(setting: str) -> str:

@@ -23,8 +23,9 @@ def _bearer(model: Model) -> dict[str, str]:
 
 def _anthropic_headers(model: Model) -> dict[str, str]:
     has_own = not model.api_key or "authorization" in model.headers
-    key = {} if has_own else {"x-api-key": model.api_key or ""}
-    return {"anthropic-version": "2023-06-01", **key, **model.headers}
+    if has_own or model.key_is_bearer:
+        return {"anthropic-version": "2023-06-01", **_bearer(model)}
+    return {"anthropic-version": "2023-06-01", "x-api-key": model.api_key or "", **model.headers}
 
 
 def _at(path: str) -> Callable[[Model], str]:
@@ -52,7 +53,7 @@ APIS = {
         AnthropicRequest,
         AnthropicAnswer,
         _anthropic_headers,
-        lambda model: _under_v1(model, "messages"),
+        lambda model: model.url or _under_v1(model, "messages"),
         _anthropic_models_url,
     ),
 }

@@ -27,6 +27,15 @@ class Model(Struct, frozen=True, kw_only=True):
     """Environment variables that hold some provider's key, whatever they are called."""
     key_source: str | None = None
     """Where the key came from, in words."""
+    key_is_bearer: bool = False
+    """On the Messages API, where it otherwise goes in x-api-key."""
+    account_variables: tuple[str, ...] = ()
+    """The caller's secret variables, other than the key's, that filled headers or the login."""
+    has_list: bool = True
+    url: str | None = None
+    """For requests, if it is not the API's usual path under `base_url`."""
+    model_fields: dict[str, str] | None = None
+    """What a request's body has in place of its usual `model`."""
     headers: dict[str, str] = {}
     secrets: tuple[str, ...] = ()
     """Values to scrub from whatever a server says."""

@@ -107,7 +107,7 @@ class ModelCatalog:
 
     def _use_file(self, file: ModelsFile) -> None:
         secret = self.secret_variables = file.secret_variables.union(
-            preset.key_variable for preset in PRESETS.values() if preset.key_variable
+            *[preset.sdk_keys or preset.usual_keys for preset in PRESETS.values()]
         )
         # A preset comes after the file's own providers, unless the file lists its models.
         entries: dict[str, ProviderEntry | str | None] = {

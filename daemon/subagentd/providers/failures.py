@@ -4,7 +4,7 @@ import html
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from subagentd.policy.secrets import Secrets
@@ -156,7 +156,11 @@ def _classified(
 
 def readable(model: Model, said: str) -> str:
     """A server's words as one short line, without the key."""
-    said = " ".join(valid_text(Secrets(model.secrets, short_words=True).hide(said)).split())
+    return printable_line(said, model.secrets)
+
+
+def printable_line(said: str, secrets: Iterable[str]) -> str:
+    said = " ".join(valid_text(Secrets(secrets, short_words=True).hide(said)).split())
     if len(said) > MAX_MESSAGE_CHARS:
         said = said[:MAX_MESSAGE_CHARS] + "…"
     return "".join(filter(str.isprintable, said))

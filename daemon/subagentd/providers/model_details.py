@@ -30,6 +30,8 @@ _IMITATED = ("openai", "anthropic", "ollama")
 
 def needs_server_list(model: Model, configured: ModelEntry | None) -> bool:
     """Whether the server's list could add something that is worth a request."""
+    if not model.has_list:
+        return False
     if configured is None or configured.context_window is None:
         return True
     lacks_limit = _needs_limit(model) and configured.max_tokens is None

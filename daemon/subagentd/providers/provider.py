@@ -1,6 +1,7 @@
 """A provider's entry, a preset and a caller's variables, put together into a Model."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from string import Template
 from urllib.parse import unquote, urlsplit
@@ -10,13 +11,19 @@ from msgspec.structs import replace
 from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagentd.config.keys import KeyStore, header_safe
 from subagentd.config.models import ModelEntry, ProviderEntry, RequestLimits
-from subagentd.providers.addresses import URL_VARIABLES, is_local, parse_url, proxy_for
+from subagentd.providers.addresses import is_local, is_same_server, parse_url, proxy_for
 from subagentd.providers.api_choice import RESPONSES, is_openai
 from subagentd.providers.apis import APIS, DEFAULT_API
 from subagentd.providers.base import Model
 from subagentd.providers.certificates import Certificates
+from subagentd.providers.clouds.login import CloudLogin
 from subagentd.providers.key_command import KeyCommand
 from subagentd.providers.presets import PRESETS
+from subagentd.providers.service import Env, Header, Service, first_set, headers_from, is_on
+
+_SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie")
+_SHORTEST_SECRET = 8  # hiding a header's `true` would garble messages
+_BEARER_SOURCE = "$ANTHROPIC_AUTH_TOKEN"
 
 
 class MissingKey(RpcError):
@@ -37,12 +44,16 @@ class Provider:
         self.fault = entry if isinstance(entry, str) else None
         self._entry = entry if isinstance(entry, ProviderEntry) else ProviderEntry()
         self.in_file = entry is not None
-        self._preset = PRESETS.get(name)
+        self._preset = preset = PRESETS.get(name)
+        if preset and preset.cloud and (self.fault or self._entry.base_url):
+            self._preset = None  # the file's own server, which has a cloud's name
+        self.cloud = self._preset.cloud if self._preset else None
+        self._logins: dict[tuple[str, ...], CloudLogin] = {}
         self._where = f"{path}: providers.{name}"
         self._keys, self._secret_variables = keys, secret_variables
         self.models = {model.id: model for model in self._entry.models if model.type == "chat"}
         self.lists_no_models = not self._entry.models
-        self.has_server_models = self.lists_no_models or self._preset is not None
+        self.has_server_models = self.lists_no_models or bool(self._preset and not self.cloud)
         self.first_id = next(iter(self.models), "")
         self.labels = (name, self._preset.vendor or "") if self._preset else (name,)
         key = self._entry.api_key or ""
@@ -60,25 +71,26 @@ class Provider:
         self.check()
         entry, configured = self._entry, self.models.get(model_id) or ModelEntry(id=model_id)
         secrets: list[str] = []
-        key, key_source = self._key(env, secrets)
-        base_url, source = self._base_url(configured, env)
-        api = configured.api or entry.api or self._default_api(base_url)
+        service = self._service(configured, env)
+        api = configured.api or entry.api or service.api
         if api not in APIS:
             raise self._bad(f"api {quote(api)} is not supported; use one of {', '.join(APIS)}.")
-        url = parse_url(base_url, source)
+        url = parse_url(service.base_url, service.source)
         if "@" in url.netloc:
-            message = f"{source} holds a login. Put it in an Authorization entry of `headers`."
-            raise RpcError(ErrorKind.badConfig, message)
-        headers = {}
-        for name, template in (entry.headers | configured.headers).items():
-            value, missing = self._expand(template, f"headers.{name}", env, secrets)
-            if missing:
-                raise MissingKey(self.name, f"{self._where}.headers.{name} needs ${missing} set.")
-            headers[name.lower()] = value
-            if any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie")):
-                secrets += [value, value.rpartition(" ")[2]]
-                if not (key or self._command) or name.lower() == "authorization":
-                    key_source = f"{self._where}.headers.{name}"
+            advice = "Put it in an Authorization entry of `headers`."
+            raise RpcError(ErrorKind.badConfig, f"{service.source} holds a login. {advice}")
+        from_env = headers_from(env, service.header_variables)
+        key, key_source, command = self._key(service, env, secrets, from_env)
+        headers = self._headers(from_env, entry.headers | configured.headers, env, secrets)
+        for name, header in headers.items():
+            if _SECRET_HEADER.search(name):
+                secrets += [header.value, header.value.rpartition(" ")[2]]
+                if not (key or command) or name == "authorization":
+                    key_source = header.source
+        accounts = [*dict.fromkeys(h.variable for h in headers.values() if h.variable)]
+        secrets += [env[variable] for variable in accounts]
+        if self.cloud and isinstance(command, CloudLogin):
+            accounts += filter(env.get, self.cloud.login_variables)
         if proxy := proxy_for(url, env):
             secrets.append(unquote(urlsplit(proxy).password or ""))
         return Model(
@@ -86,11 +98,18 @@ class Provider:
             id=model_id,
             api=api,
             api_is_default=not (configured.api or entry.api),
-            base_url=base_url,
+            base_url=service.base_url,
+            url=service.url,
+            model_fields=service.model_fields,
+            has_list=not service.login,
             api_key=key or None,
             secret_variables=self._secret_variables,
             key_source=key_source,
-            headers=headers,
+            key_is_bearer=key_source == _BEARER_SOURCE
+            or service.bearer == "always"
+            or (service.bearer == "commands" and command is not None),
+            account_variables=tuple(accounts),
+            headers={name: header.value for name, header in headers.items()},
             secrets=tuple(filter(None, {key, *secrets})),
             proxy=proxy,
             certificates=Certificates.from_env(env),
@@ -106,7 +125,7 @@ class Provider:
             waits=RequestLimits(
                 entry.connect_timeout_seconds, entry.idle_timeout_seconds, entry.retries
             ),
-            key_command=self._command,
+            key_command=command,
         )
 
     async def with_key(self, model: Model, env: Mapping[str, str]) -> Model:
@@ -116,40 +135,79 @@ class Provider:
         secrets = (*model.secrets, key.value)
         return replace(model, api_key=key.value, command_key=key, secrets=secrets)
 
-    def _default_api(self, base_url: str) -> str:
-        if is_openai(base_url):
-            return RESPONSES
-        return self._preset.api if self._preset else DEFAULT_API
+    def is_in_use(self, env: Env) -> bool:
+        """A cloud's variables are often set for other work, so it must be asked for."""
+        return not self.cloud or not self.lists_no_models or is_on(env, self.cloud.switch)
+
+    def aliases(self, env: Env) -> dict[str, str]:
+        return self.cloud.aliases(env) if self.cloud and self.lists_no_models else {}
 
     def _bad(self, message: str) -> RpcError:
         return RpcError(ErrorKind.badConfig, f"{self._where}: {message}")
 
-    def _base_url(self, configured: ModelEntry, env: Mapping[str, str]) -> tuple[str, str]:
-        if url := configured.base_url or self._entry.base_url:
-            return url.strip(), f"{self._where}: baseUrl"
-        if (preset := self._preset) is None:
+    def _service(self, configured: ModelEntry, env: Env) -> Service:
+        own_url, source = configured.base_url or self._entry.base_url, f"{self._where}: baseUrl"
+        if self.cloud and not own_url:
+            service = self.cloud.service(configured.id, configured.api or self._entry.api, env)
+            # Without the switch, Claude's headers were set for another address.
+            is_chosen = is_on(env, self.cloud.switch)
+            return service if is_chosen else replace(service, header_variables={})
+        if self._preset and not self.cloud:
+            service = self._preset.service(self.name, env)
+            if own_url and not is_same_server(parse_url(own_url, source), service.base_url):
+                # The SDK's further variables were set for the SDK's address.
+                keys = self._preset.usual_keys
+                service = replace(service, key_variables=keys, header_variables={})
+            if own_url:
+                service = replace(service, base_url=own_url, source=source)
+        elif own_url:
+            service = Service(own_url, source, DEFAULT_API)
+        else:
             raise self._bad("baseUrl is missing.")
-        if (variable := URL_VARIABLES.get(self.name)) and env.get(variable, "").strip():
-            return preset.to_url(env[variable]), f"${variable}"
-        return preset.base_url, self.name
+        return replace(service, api=RESPONSES) if is_openai(service.base_url) else service
 
-    def _key(self, env: Mapping[str, str], secrets: list[str]) -> tuple[str, str | None]:
-        """The key or "", and where it came from."""
+    def _headers(
+        self, from_env: dict[str, Header], templates: dict[str, str], env: Env, secrets: list[str]
+    ) -> dict[str, Header]:
+        secrets += [h.value for h in from_env.values() if len(h.value) >= _SHORTEST_SECRET]
+        headers = dict(from_env)
+        for name, template in templates.items():
+            value, missing = self._expand(template, f"headers.{name}", env, secrets)
+            if missing:
+                raise MissingKey(self.name, f"{self._where}.headers.{name} needs ${missing} set.")
+            headers[name.lower()] = Header(value, f"{self._where}.headers.{name}")
+        return headers
+
+    def _key(
+        self, service: Service, env: Env, secrets: list[str], headers: Collection[str]
+    ) -> tuple[str, str | None, KeyCommand | None]:
+        """The key or "", where it came from, and the command that is to give it."""
         if self._command:
-            return "", self._command.source
-        template = (self._entry.api_key or "").strip()
-        if not template and self._preset and self._preset.key_variable:
-            template = f"${self._preset.key_variable}"
+            return "", self._command.source, self._command
+        template = self._entry.api_key or ""
+        if not template and (variable := first_set(env, service.key_variables)):
+            template = f"${variable}"
         key, missing = self._expand(template, "apiKey", env, secrets)
         if key:
             variables = Template(template).get_identifiers()
-            return key, f"${variables[0]}" if variables else f"{self._where}.apiKey"
+            return key, f"${variables[0]}" if variables else f"{self._where}.apiKey", None
         if key := self._keys.get(self.name):
-            return key, str(self._keys.path)
+            return key, str(self._keys.path), None
+        if not template and ("authorization" in headers or "x-api-key" in headers):
+            return "", None, None
+        if not template and service.login:
+            if service.login not in self._logins:
+                self._logins[service.login] = CloudLogin(*service.login)
+            return "", self._logins[service.login].source, self._logins[service.login]
+        if not template and self._preset:
+            missing = self._preset.key_variable
+            if other := first_set(env, self._preset.service(self.name, env).key_variables):
+                message = f'${other} was set for another address. To send it here, add "apiKey"'
+                raise self._bad(f'{message}: "${other}".')
         if missing:
             advice = f"Set {missing}, or run `subagent auth set {self.name}`."
             raise MissingKey(self.name, f"There is no key for {self.name}. {advice}")
-        return "", None
+        return "", None, None
 
     def _expand(
         self, text: str, field: str, env: Mapping[str, str], secrets: list[str]

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagentd.providers.base import ProviderError
+from subagentd.providers.clouds.cloud import ALIASES
 from subagentd.providers.model_list import ServerModel, find_model, pick_default
 from subagentd.providers.model_list_cache import FRESH_SECONDS, RECHECK_SECONDS, ModelListCache
 from subagentd.providers.names import (
@@ -60,7 +61,8 @@ class ModelSearch:
 
     @property
     def permitted_providers(self) -> list[Provider]:
-        return [p for p in self._providers.values() if self.allowed.may_include(p.name)]
+        in_use = (p for p in self._providers.values() if p.is_in_use(self.env))
+        return [p for p in in_use if self.allowed.may_include(p.name)]
 
     async def available(
         self, provider: Provider, max_age: float, *, needed: bool
@@ -68,6 +70,9 @@ class ModelSearch:
         """Never raises for a provider's own fault, so that it cannot spoil the others."""
         ids: list[str] = []
         try:
+            if provider.cloud and provider.lists_no_models:
+                provider.model((aliases := provider.aliases(self.env))["default"], self.env)
+                return AvailableModels(provider, [*dict.fromkeys(aliases.values())])
             server = provider.model(
                 "" if provider.has_server_models else provider.first_id, self.env
             )
@@ -95,7 +100,15 @@ class ModelSearch:
         is_whole_id = any(name in each.models for each in self._providers.values())
         if provider and model_id and (provider.in_file or not is_whole_id):
             return await self._from_provider(provider, model_id)
-        return self._from_file(name) or await self._from_any(name)
+        return self._from_file(name) or self._from_cloud(name) or await self._from_any(name)
+
+    def _from_cloud(self, alias: str) -> Choice | None:
+        """Whoever has chosen a cloud means its `haiku`, even if another provider's is newer."""
+        for provider in self.permitted_providers if alias.lower() in ALIASES else ():
+            model_id = provider.aliases(self.env).get(alias.lower())
+            if model_id and self.allowed.permits(provider.name, model_id):
+                return provider, model_id
+        return None
 
     async def _default(self) -> Choice:
         """Only a missing key or the setting passes a provider over. Any fault ends the search."""
@@ -129,6 +142,8 @@ class ModelSearch:
         found = await self.available(provider, FRESH_SECONDS, needed=True)
         if isinstance(found.fault, RpcError):
             raise found.fault
+        if provider.cloud:
+            return next(iter(found.allowed_ids(self.allowed)), None)
         model_id = pick_default(found.on_server[id] for id in found.allowed_ids(self.allowed))
         # Ollama is only looked for, and last.
         if model_id or provider.name == "ollama" or (self.allowed.patterns and not found.fault):
@@ -141,6 +156,9 @@ class ModelSearch:
         provider.check()
         if name in provider.models or not self.allowed.may_include(provider.name):
             return self._first_permitted([provider], name)
+        if provider.cloud and provider.lists_no_models:  # the request itself will tell
+            model_id = provider.aliases(self.env).get(name.lower(), name)
+            return self._first_permitted([provider], model_id)
         for max_age in (FRESH_SECONDS, RECHECK_SECONDS):
             found = await self.available(provider, max_age, needed=True)
             if isinstance(found.fault, RpcError):

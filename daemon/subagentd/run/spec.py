@@ -57,6 +57,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     runner: RunnerPlan | None = None
     proxies: dict[str, str] | UnsetType = UNSET
     """The caller's that need a login, without it."""
+    account_variables: tuple[str, ...] | UnsetType = UNSET
+    """The names of those that choose its account at the provider, and that the daemon lacks."""
     pass_env: tuple[str, ...] | UnsetType = UNSET
     """The names of those of its credentials that its commands get."""
     hooks: tuple[Hook, ...] | UnsetType = UNSET

@@ -119,6 +119,7 @@ class Preflight:
         wanted = [*self._settings.current(root).pass_env]
         for plan in plans:
             wanted += filter(None, [plan.record.key_variable])
+            wanted += plan.spec.account_variables or ()
             wanted += plan.spec.runner.settings.secrets if plan.spec.runner else []
         secrets = [name for name in dict.fromkeys(wanted) if name in env and name not in kept]
         return StoredCaller(kept | routes_without_logins(env), secrets)

@@ -153,6 +153,12 @@ class Scheduler:
         await self._planner.abandon(plan)
         record, spec = plan.record, plan.spec
         _require_saved_key(record)
+        if spec.account_variables:
+            message = (
+                f"A schedule cannot use ${spec.account_variables[0]}, which is never stored. "
+                "Unset it, and give its value in models.json or the cloud's own login files."
+            )
+            raise RpcError(ErrorKind.noModel, message)
         return Entry(
             replace(
                 schedule, name=record.name, description=record.description, project=record.project

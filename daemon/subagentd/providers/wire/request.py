@@ -145,9 +145,8 @@ class Request(ABC):
     def body(self) -> list[bytes]:
         self._end_with_user()
         if self._head is None:
-            self._head = encode_json({"model": self._model.id, "stream": True} | self._settings())[
-                :-1
-            ]
+            naming = self._model.model_fields or {"model": self._model.id}
+            self._head = encode_json({**naming, "stream": True} | self._settings())[:-1]
         parts = self._body.parts.copy()
         if style := self.cache_style:
             for position, closing in self._breakpoints(style):

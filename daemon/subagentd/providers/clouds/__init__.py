@@ -1,0 +1,1 @@
+"""Azure, Bedrock and Vertex: other addresses and logins for the same wire APIs."""
