@@ -99,5 +99,5 @@ async def test_a_schedule_refuses_what_it_would_have_to_go_without(daemon, rpc, 
     await rpc.call("auth.set", provider="openai", key="saved")
     env = daemon.env | {"OPENAI_BASE_URL": model.url, "OPENAI_ORG_ID": "org"}
     spawn = {"prompt": "hi", "cwd": str(rpc.repo), "model": "openai/mock", "env": env}
-    refusal = await rpc.refused("schedules.add", when="1h", spawn=spawn)
+    refusal = await rpc.refused("schedules.add", everySeconds=3600, spawn=spawn)
     assert "cannot use $OPENAI_ORG_ID" in refusal.message
