@@ -49,6 +49,7 @@ class Settings(Value, frozen=True):
     max_cost_usd: Dollars = 10.0
     max_tokens: Count = 5_000_000
     max_seconds: Seconds = 0
+    compact_at: Count = 160_000
     max_wait_hours: Annotated[float, Meta(ge=0, le=1e4)] = 12.0
     max_daily_cost_usd: Dollars = 100.0
     recover_within_minutes: Annotated[float, Meta(ge=0, le=1e7)] = 60.0

@@ -3,10 +3,11 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import UNSET
 
 from subagent_protocol.messages import AssistantMessage, Text, ToolCall, ToolResult, UserMessage
 from subagent_protocol.records import Usage
-from subagentd.providers.base import ProviderError
+from subagentd.providers.base import Model, ProviderError
 from subagentd.runner.compaction import cut_point, plan, summary_of, without_repeat
 from subagentd.runner.shortening import fair_share, shortened, size_of
 from subagentd.runner.summary import Instruction, Summary, bounded
@@ -102,7 +103,7 @@ def test_a_turn_is_shortened_where_it_is_long():
     ],
 )
 def test_only_a_limit_on_tokens_shrinks_the_window_for_good(kind, stated, for_now, lasting):
-    window = Window(200_000)
+    window = Window(Model(provider="p", id="m", api="", base_url="", context_window=200_000), UNSET)
     window.refused(ProviderError("no", kind, stated), 9000)
     assert window.room == for_now
     window.accepted()

@@ -113,7 +113,7 @@ async def test_a_long_history_moves_to_a_small_model_with_its_prompts_and_no_ref
     record = await resume("Continue.", model="small")
     sizes = [len(body) for body in model.bodies][before:]
     assert sizes[:4] == sorted(sizes[:4], reverse=True) and sizes[2] > 20_000
-    assert (record["compactionCount"], "outline" in record["notes"][0]) == (1, True)
+    assert (record["compactionCount"], "outline" in record["notes"][-1]) == (1, True)
     task, summary, *_, last = contents(model.requests[-1])
     assert (task, last) == ("TASK A", "Continue.")
     assert ["TASK B" in summary, "[result]" in summary, "CANNOT" in summary] == [True, True, False]

@@ -19,7 +19,7 @@ from subagentd.agents.registry import AgentRegistry
 from subagentd.agents.removal import Removal
 from subagentd.planning import attempts
 from subagentd.planning.each_run import Plan
-from subagentd.planning.fork import files_seen_before, fork_point
+from subagentd.planning.fork import files_seen_before, fork_point, omissions_up_to
 from subagentd.planning.inheritance import Parent
 from subagentd.planning.planner import Planner
 from subagentd.run.agent import Agent, already_ended, stop_all
@@ -132,6 +132,7 @@ class AgentManager:
                     owner = await self._registry.load(shared.agent_id)
                 kept = fork_point(transcript, request.turn)
                 kept.seen_files = files_seen_before(state.progress, kept.message_count)
+                kept.omissions = omissions_up_to(state.progress, kept.message_count)
                 origin = state.record, state.spec, owner.record.worktree
                 plan = await outwait_shortage(partial(self._planner.fork, *origin, kept, request))
                 agent = await self._admit(plan)

@@ -62,6 +62,9 @@ class EachRun:
             spec,
             caps=caps_for(asked, settings, tokens_are_set=tokens_are_set),
             asked_caps=asked,
+            compact_at=settings.compact_at
+            if self._settings.is_set("compactAt", record.project)
+            else UNSET,
             merge=merge_choice(request, spec.merge),
             unattended=asker.unattended or UNSET,
             stop_on_disconnect=asker.stop_on_disconnect or UNSET,

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from msgspec import UNSET, UnsetType
+
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.messages import AssistantMessage, Message, ToolResult, UserMessage
-from subagentd.run.progress import Progress, SeenFile
+from subagentd.run.progress import Omission, Progress, SeenFile
 
 
 def fork_point(transcript: Sequence[Message], turn: int | None) -> Progress:
@@ -37,6 +39,11 @@ def fork_point(transcript: Sequence[Message], turn: int | None) -> Progress:
         elif isinstance(message, UserMessage) and message.keeps_from:
             progress.context_from = message.keeps_from
     return progress
+
+
+def omissions_up_to(source: Progress, count: int) -> tuple[Omission, ...] | UnsetType:
+    """So that a fork sends what the source sent at that point, and reads its cache."""
+    return tuple(each for each in source.omissions or () if each.since <= count) or UNSET
 
 
 def files_seen_before(source: Progress, count: int) -> dict[str, SeenFile]:

@@ -115,10 +115,14 @@ class ProviderError(Exception):
     """
 
     def __init__(
-        self, message: str, kind: ProviderErrorKind = "rejected", window: int | None = None
+        self,
+        message: str,
+        kind: ProviderErrorKind = "rejected",
+        window: int | None = None,
+        status: int | None = None,
     ) -> None:
         super().__init__(message)
-        self.kind, self.window = kind, window
+        self.kind, self.window, self.status = kind, window, status
 
 
 class ProviderBusy(ProviderError):

@@ -68,7 +68,7 @@ class AttemptFailed(Exception):
 
     def to_error(self, model: Model, note: str = "") -> ProviderError:
         window = stated_window(self.detail[:MAX_MESSAGE_CHARS]) if self.kind == "overflow" else None
-        return ProviderError(self.explain(model) + note, self.kind, window)
+        return ProviderError(self.explain(model) + note, self.kind, window, self.status)
 
 
 def is_transient(status: int) -> bool:

@@ -12,6 +12,7 @@ from subagentd.admission.budget import Spent
 from subagentd.run.outcome import Outcome
 
 MAX_SEEN_FILES = 500
+MAX_OMISSIONS = 100
 
 
 class RunnerSession(Value, frozen=True):
@@ -37,6 +38,16 @@ class SeenFile(Value, frozen=True, array_like=True):
 
     version: str
     since: int
+
+
+class Omission(Value, frozen=True, array_like=True):
+    """What is left out of requests from the time when the transcript had `since` messages."""
+
+    since: int = 0
+    results_before: int = 0
+    thinking_before: int = 0
+    changed_from: int | None = None
+    """The first result that this one cleared."""
 
 
 class Repeats(Value, frozen=True, omit_defaults=True):
@@ -66,6 +77,8 @@ class Progress(Wire, kw_only=True):
     prompts: list[int] = []
     """The first run's prompt and the latest one's, which no compaction drops."""
     context_from: int = 0
+    omissions: tuple[Omission, ...] | UnsetType = UNSET
+    """The last is in force. The others are for forks from earlier turns."""
     compaction_requested: bool = False
     granted: list[Permission] = []
     other_grants: tuple[tuple[Asked, str | None], ...] = field(default=(), name="alsoGranted")
@@ -129,11 +142,16 @@ class Progress(Wire, kw_only=True):
         ]
         return [*map(Grant, self.granted), *others, *self.prefix_grants]
 
+    @property
+    def omission(self) -> Omission:
+        return self.omissions[-1] if self.omissions else Omission()
+
     def for_next_run(self) -> "Progress":
         return Progress(
             message_count=self.message_count,
             prompts=self.prompts,
             context_from=self.context_from,
+            omissions=self.omissions,
             compaction_requested=self.compaction_requested,
             granted=self.granted,
             other_grants=self.other_grants,

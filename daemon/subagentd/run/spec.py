@@ -65,6 +65,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     """Those that may run. Unset if there are none."""
     scoped_rules: tuple[ScopedRule, ...] | UnsetType = UNSET
     """Instruction files that wait for a call on a matching path. Unset if there are none."""
+    compact_at: int | UnsetType = UNSET
+    """Unset if it is left to the default."""
     merge: MergeChoice = UNSET
     """Its work joins the merge queue when a run succeeds, with or without the option `fix`."""
     situations: dict[int, str] | UnsetType = UNSET

@@ -34,8 +34,10 @@ from subagentd.run.commit_message import subject_of
 from subagentd.run.outcome import CannotGoOn, Outcome
 from subagentd.run.phases import Event, Phase, next_phase
 from subagentd.run.progress import (
+    MAX_OMISSIONS,
     MAX_SEEN_FILES,
     BusyModel,
+    Omission,
     OpenCommand,
     Progress,
     Repeats,
@@ -255,6 +257,19 @@ class RunState:
         totals = record.turn_count, record.tool_uses, record.usage
         context = record.context_tokens, record.context_window
         self.emit(events.TURN_END, events.TurnEnd(*totals, *context))
+
+    def omit(
+        self, results_before: int = 0, thinking_before: int = 0, changed_from: int | None = None
+    ) -> None:
+        progress, old = self.progress, self.progress.omission
+        new = Omission(
+            progress.message_count,
+            max(results_before, old.results_before),
+            max(thinking_before, old.thinking_before),
+            changed_from,
+        )
+        progress.omissions = (*(progress.omissions or ()), new)[-MAX_OMISSIONS:]
+        self._save()
 
     def request_compaction(self, wanted: bool) -> None:
         self.progress.compaction_requested = wanted

@@ -55,6 +55,10 @@ class Transcript:
         self._opening = None
         return [message for _, message in await self._load(position)]
 
+    async def message_at(self, position: int) -> Message | None:
+        found = await self._load(self._progress.message_count, position)
+        return dict(found).get(position)
+
     async def history(self) -> list[tuple[int, Message]]:
         """What the model is to see, with positions. After a compaction it is not all."""
         opening, self._opening = self._opening, None

@@ -12,13 +12,19 @@ from subagent_protocol.messages import AssistantMessage, Message, ToolResult, Us
 from subagentd.runner.shortening import ends, size_of
 from subagentd.runner.summary import Instruction, Summary, bounded
 
-SUMMARISER = """\
+_TO_COVER = """\
+Cover: which instructions are fulfilled and which are open; what has been done, and which files \
+were changed; what was learned that will be needed again, with exact paths, names, commands and \
+errors; what failed and should not be tried again; and what comes next.
+Carry over all that still matters from earlier notes. Reply with the notes alone."""
+SUMMARISER = f"""\
 You write the hand-over notes of a coding agent whose conversation has grown too long. The agent \
 will go on with only its instructions, your notes and its last few turns. Do not do the task.
-Cover: which instructions are fulfilled and which are open; what it has done, and which files it \
-changed; what it learned that it will need again, with exact paths, names, commands and errors; \
-what failed and should not be tried again; and what comes next.
-Carry over all that still matters from earlier notes. Reply with the notes alone."""
+{_TO_COVER}"""
+SUMMARISE_NOW = f"""\
+Pause the task, and call no tool. This conversation has grown too long, so summarise it in notes \
+for yourself. You will go on with only your instructions, these notes and your last few turns.
+{_TO_COVER}"""
 
 IMAGES_GONE = "\n(Its images are no longer shown.)"
 RESULT_BYTES = 2000
@@ -55,14 +61,26 @@ def cut_point(messages: Sequence[Message], keep: int) -> int:
 
 
 def plan(
-    messages: Sequence[Message], used: int, room: int, *, keep_recent: bool, only_if_useful: bool
+    messages: Sequence[Message],
+    used: int,
+    room: int,
+    *,
+    keep_recent: bool,
+    only_if_useful: bool,
+    wanted: int = 0,
 ) -> int | None:
-    """The cut, or None if a compaction would not be worth its request."""
+    """The cut, or None if a compaction would not be worth its request.
+
+    `wanted` is a size to stay under if that can be done.
+    """
     prompts = [i for i, message in enumerate(messages) if _has_origin(message, "prompt")]
     always_sent = {*prompts[:1], *prompts[-1:]}
     gains = [0 if i in always_sent else _gain(message, room) for i, message in enumerate(messages)]
     # Turns have only the space that the instructions and the notes leave them.
-    space = max(room - max(used - sum(gains), 0), room // 8, LEAST_SPACE)
+    fixed = max(used - sum(gains), 0)
+    space = max(room - fixed, room // 8, LEAST_SPACE)
+    if wanted:
+        space = min(space, max(wanted - fixed, wanted // 2, LEAST_SPACE))
     cut = cut_point(messages, min(space // 4, MOST_KEPT_BYTES) if keep_recent else 0)
     return cut if sum(gains[:cut]) > (space // 3 if only_if_useful else 0) else None
 

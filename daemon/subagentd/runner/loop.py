@@ -15,6 +15,7 @@ from subagentd.run.context import RunContext
 from subagentd.run.outcome import Outcome
 from subagentd.runner.asking_again import MOST_IN_A_ROW, WAS_CUT, advice_on_cut, limit_of
 from subagentd.runner.calls import CallRunner
+from subagentd.runner.cleared_reads import ReadWithCleared
 from subagentd.runner.folder_instructions import FolderInstructions
 from subagentd.runner.model_caller import ModelCaller
 from subagentd.runner.patch_offer import patch_tool
@@ -59,6 +60,8 @@ class TurnLoop:
     async def _run(self, context: RunContext, mcp_tools: list[McpTool]) -> Outcome:
         tools = {name: self._tools[name] for name in context.state.spec.offered_tools}
         tools |= patch_tool(tools, self._tools)
+        if "read" in tools:
+            tools["read"] = ReadWithCleared(tools["read"], context.transcript)
         offer = ToolOffer([*tools.values()], mcp_tools)
         instructions = FolderInstructions(context, self._places, self._daemon_env)
         caller = ModelCaller(self._client, offer, context, instructions)

@@ -4,10 +4,8 @@ That covers the budget, a context that is filling up, falling back to another mo
 waiting for one.
 """
 
-import asyncio
 from collections import Counter
 
-from subagent_protocol import events
 from subagent_protocol.events import CompactionReason, DeltaKind, Retrying
 from subagent_protocol.messages import AssistantMessage, Message, UserMessage
 from subagent_protocol.records import Usage
@@ -25,26 +23,21 @@ from subagentd.providers.usage import BYTES_A_TOKEN, estimated
 from subagentd.providers.wire.conversation import Conversation
 from subagentd.run.context import RunContext
 from subagentd.run.transcript import Transcript
-from subagentd.runner import compaction
 from subagentd.runner.asking_again import WAS_REJECTED, RejectedCalls
-from subagentd.runner.folder_instructions import FolderInstructions, as_sent
+from subagentd.runner.compactor import TOO_LONG, Compactor
+from subagentd.runner.folder_instructions import FolderInstructions
+from subagentd.runner.model_context import ModelContext
 from subagentd.runner.ollama_guard import OllamaGuard
-from subagentd.runner.patch_offer import shown_to
-from subagentd.runner.shortening import fair_share, shortened, size_of
-from subagentd.runner.situations import with_situations
-from subagentd.runner.window import Window
+from subagentd.runner.shortening import size_of
 from subagentd.tools.mcp.tool_search import ToolOffer
 
-TOO_LONG = ("overflow", "oversized")
 MAX_OVERFLOWS = 8
-LEAST_SUMMARISED_BYTES = 2000
 
 TRUNCATED = (
     "The server counted {counted:,} input tokens of about {sent:,}, so it is probably dropping the "
     "rest. For Ollama, raise OLLAMA_CONTEXT_LENGTH (num_ctx), and set contextWindow in models.json."
 )
 UNCOUNTED = "The server reports no usage, so tokens and cost are estimates."
-NO_NOTES = "A summary was refused, cut off or empty, so an outline of the old turns took its place."
 ALL_BUSY = "its fallbacks were busy too."
 FREE_FIRST = "that was the first that could be tried again."
 
@@ -57,11 +50,8 @@ class ModelCaller:
         context: RunContext,
         instructions: FolderInstructions,
     ) -> None:
-        self._instructions = instructions
-        self._client = client
         self._ollama = OllamaGuard(client, context.state)
         self._offer = offer
-        self._tools = offer.listed
         self._state = context.state
         self._transcript = context.transcript
         self._models = context.models
@@ -70,30 +60,14 @@ class ModelCaller:
         self._doubtful: Counter[str] = Counter()
         self._has_overflowed = False
         """Until room has been made, which a wait for the summary may put off."""
-        self._window = Window(context.models.current.context_window)
-        self._conversation: Conversation
-        self._counted = (0, 0)
-        """Tokens by the server's last count, and the conversation's size at that time."""
-        self._limits: dict[int, int] = {}
-        """By position, the bytes allowed to messages that did not fit whole."""
+        self._context = ModelContext(client, offer, context, instructions)
+        self._compactor = Compactor(client, context, self._context, self._ask_aside)
 
     async def open(self) -> None:
-        spec, (positions, messages) = self._state.spec, await self._history()
-        tools = shown_to(self._models.current, self._tools)
-        self._conversation = self._client.open(
-            self._models.current, spec.prompt_sections, tools, spec.thinking
-        )
-        self._counted = (0, 0)
-        self._instructions.start_from(messages)
-        history = zip(positions, compaction.without_repeat(messages), strict=True)
-        for index, message in enumerate(with_situations(history, spec.situations or {}), 1):
-            self._conversation.add(self._offer.wrapped(as_sent(message)))
-            if index % 200 == 0:
-                await asyncio.sleep(0)  # a long history is encoded without holding up the loop
+        await self._context.open()
 
     def add(self, message: Message) -> None:
-        self._transcript.append(message)
-        self._conversation.add(self._offer.wrapped(as_sent(message)))
+        self._context.add(message)
 
     async def next_reply(self) -> AssistantMessage:
         """Adds the reply, too. Raises ProviderError or OverBudget."""
@@ -134,9 +108,8 @@ class ModelCaller:
         if model.name != self._state.record.model:
             self._models.switch_to(model)
             self._state.change_model(model.name, model.context_window, why)
-            self._window, self._has_overflowed = Window(model.context_window), False
-            self._limits.clear()
-            await self.open()
+            self._has_overflowed = False
+            await self._context.open_for_new_model()
 
     async def _complete(self, conversation: Conversation, sink: StreamSink) -> AssistantMessage:
         self._keeper.rest()
@@ -150,22 +123,13 @@ class ModelCaller:
         self._waits.answered()
         return reply
 
-    @property
-    def _tokens(self) -> int:
-        tokens, size = self._counted
-        return tokens + (self._conversation.size - size) // BYTES_A_TOKEN
-
-    async def _history(self) -> tuple[list[int], list[Message]]:
-        history, limits = await self._transcript.history(), self._limits
-        messages = [shortened(m, limits[at]) if at in limits else m for at, m in history]
-        return [position for position, _ in history], messages
-
     async def _fit_and_ask(self) -> AssistantMessage:
+        await self._context.clear_if_it_pays()
         if self._state.progress.compaction_requested:
             await self._make_room("requested")
         elif self._has_overflowed:
             await self._make_room("overflow")
-        elif self._window.is_nearly_full(self._tokens):
+        elif self._context.tokens > self._context.window.summary_due_at:
             await self._make_room("threshold")
         overflows = 0
         while True:
@@ -175,30 +139,29 @@ class ModelCaller:
                 if error.kind not in TOO_LONG or (overflows := overflows + 1) > MAX_OVERFLOWS:
                     raise
                 self._transcript.discard_stream()
-                self._window.refused(error, self._tokens)
+                self._context.window.refused(error, self._context.tokens)
                 if not await self._make_room("overflow", keep_recent=overflows == 1):
                     raise ProviderError(
-                        f"The task and its instructions alone, about {self._tokens:,} tokens, are "
-                        f"too long for {self._models.current.name}. Shorten them, or choose a "
-                        f"model with a larger window. ({error})",
+                        f"The task and its instructions alone, about {self._context.tokens:,} "
+                        f"tokens, are too long for {self._models.current.name}. Shorten them, or "
+                        f"choose a model with a larger window. ({error})",
                         error.kind,
                     ) from None
 
     async def _ask(self) -> AssistantMessage:
         await self._transcript.ready_for_request()
-        for message in self._transcript.deliver_mail():
-            self._conversation.add(message)
-        sent = self._conversation.text_size // BYTES_A_TOKEN
+        self._context.deliver_mail()
+        sent = self._context.conversation.text_size // BYTES_A_TOKEN
         try:
-            reply = await self._complete(self._conversation, self._transcript)
+            reply = await self._complete(self._context.conversation, self._transcript)
         except AnswerCut as cut:
             if cut.kept.content:
                 self._transcript.append(cut.kept)
             raise
-        self._window.accepted()
-        self._count_if_uncounted(reply, self._conversation.size)
+        self._context.window.accepted()
+        self._count_if_uncounted(reply, self._context.conversation.size)
         self.add(reply := self._offer.unwrapped(reply))
-        self._keeper.keep(self._conversation, reply.usage, self._models.current.prices)
+        self._keeper.keep(self._context.conversation, reply.usage, self._models.current.prices)
         usage = reply.usage
         counted = usage.input + usage.cache_read + usage.cache_write
         if sent > 3000 and counted < sent // 2:
@@ -206,11 +169,11 @@ class ModelCaller:
                 TRUNCATED.format(counted=counted, sent=sent), once="The server counted"
             )
         else:
-            self._counted = (counted + usage.output, self._conversation.size)
+            self._context.counted(counted + usage.output)
         if reply.stop_details and reply.stop_details.window_full:
-            self._window.refused(ProviderError("", "overflow"), self._tokens)
+            self._context.window.refused(ProviderError("", "overflow"), self._context.tokens)
             self._has_overflowed = True
-        self._state.set_context(self._tokens)
+        self._state.set_context(self._context.tokens)
         return reply
 
     def _count_if_uncounted(self, reply: AssistantMessage, size: int) -> None:
@@ -222,83 +185,20 @@ class ModelCaller:
     async def _make_room(self, reason: CompactionReason, *, keep_recent: bool = True) -> bool:
         """False if nothing could go."""
         self._has_overflowed = reason == "overflow"
-        changed = await self._compact(reason, keep_recent)
+        changed = await self._compactor.compact(reason, keep_recent)
+        self._context.window.tried_summary(self._context.tokens)
         self._has_overflowed = False
-        if self._window.is_nearly_full(self._tokens):
-            changed |= await self._shorten_unanswered()
-        self._state.set_context(self._tokens)
+        if self._context.window.is_nearly_full(self._context.tokens):
+            changed |= await self._context.shorten_unanswered()
+        self._state.set_context(self._context.tokens)
         return changed
 
-    async def _compact(self, reason: CompactionReason, keep_recent: bool) -> bool:
-        positions, messages = await self._history()
-        while True:
-            room = self._window.room * BYTES_A_TOKEN
-            cut = compaction.plan(
-                messages,
-                self._tokens * BYTES_A_TOKEN,
-                room,
-                keep_recent=keep_recent,
-                only_if_useful=reason == "threshold",
-            )
-            if cut is None:
-                if reason == "requested":
-                    self._state.request_compaction(False)
-                return False
-            text = await asyncio.to_thread(compaction.as_text, messages[:cut], room // 2)
-            try:
-                notes = await self._notes_on(text)
-                break
-            except ProviderError as error:
-                if error.kind in ("blocked", "bad_call"):
-                    self._state.note(NO_NOTES)
-                    notes = None
-                    break
-                if (
-                    error.kind not in TOO_LONG
-                    or (size := len(text.encode())) <= LEAST_SUMMARISED_BYTES
-                ):
-                    raise
-                self._window.refused(
-                    error, size // BYTES_A_TOKEN
-                )  # so the next text is half as long
-        content = await asyncio.to_thread(compaction.summary_of, messages[:cut], notes, room)
-        keeps_from = positions[cut] if cut < len(positions) else self._state.progress.message_count
-        self._transcript.append(UserMessage(content, "summary", now(), keeps_from))
-        count = self._state.record.compaction_count
-        self._state.emit(events.COMPACTED, events.Compacted(reason, self._tokens, count))
-        await self.open()
-        return True
-
-    async def _notes_on(self, text: str) -> str | None:
-        request = self._client.open(self._models.current, compaction.SUMMARISER, (), None)
-        request.add(UserMessage(text, "daemon", now()))
+    async def _ask_aside(self, conversation: Conversation) -> AssistantMessage:
         await self._transcript.ready_for_request()
-        reply = await self._complete(request, _SilentSink(self._transcript))
-        self._count_if_uncounted(reply, request.size)
+        reply = await self._complete(conversation, _SilentSink(self._transcript))
+        self._count_if_uncounted(reply, conversation.size)
         self._transcript.wasted(reply.usage, is_estimate=False)
-        if reply.stop_reason == "stop" and (notes := reply.text.strip()):
-            return notes
-        self._state.note(NO_NOTES)
-        return None
-
-    async def _shorten_unanswered(self) -> bool:
-        """The latest turn gets half of what is free, so that there is room to act on it."""
-        positions, messages = await self._history()
-        start = compaction.unanswered_from(messages)
-        sizes = {
-            position: size_of(message)
-            for position, message in zip(positions[start:], messages[start:], strict=True)
-            if not isinstance(message, UserMessage)
-        }
-        free = (self._window.room - self._tokens) * BYTES_A_TOKEN + sum(sizes.values())
-        cap = fair_share(list(sizes.values()), free // 2)
-        limits = {
-            at: cap for at, size in sizes.items() if cap < min(size, self._limits.get(at, size))
-        }
-        if limits:
-            self._limits |= limits
-            await self.open()
-        return bool(limits)
+        return reply
 
 
 class _SilentSink:

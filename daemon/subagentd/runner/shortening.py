@@ -28,11 +28,11 @@ def size_of(message: Message) -> int:
     if isinstance(message, AssistantMessage):
         return len(encode(message.content))
     if isinstance(message, ToolResult):
-        return _output_size(message) + sum(len(file.text.encode()) for file in message.instructions)
-    return _output_size(message)
+        return output_size(message) + sum(len(file.text.encode()) for file in message.instructions)
+    return output_size(message)
 
 
-def _output_size(message: ToolResult | UserMessage) -> int:
+def output_size(message: ToolResult | UserMessage) -> int:
     return len(message.content.encode()) + len(message.images) * IMAGE_BYTES
 
 
@@ -58,7 +58,7 @@ def fair_share(sizes: Sequence[int], total: int) -> int:
 
 def shortened(message: Message, limit: int) -> Message:
     """To about `limit` bytes. What the user said is never cut, nor are instructions."""
-    if isinstance(message, ToolResult) and _output_size(message) > limit:
+    if isinstance(message, ToolResult) and output_size(message) > limit:
         return replace(message, content=_shortened_output(message.content, limit), images=())
     if isinstance(message, AssistantMessage) and size_of(message) > limit:
         each = limit // (len(message.calls) + 1)

@@ -18,7 +18,7 @@ SHORT_TURNS = (5, 10, 20, 40, 60, 80, 120)
 
 
 async def start(peer: Peer) -> None:
-    peer.api, peer.window, peer.has_budget = "anthropic-messages", WINDOW, True
+    peer.api, peer.window, peer.has_defaults = "anthropic-messages", WINDOW, True
     await peer.ask_server("PUT", "/files", [str(peer.repo), INSTRUCTION_TOKENS])
     peer.commit()
     await peer.start()

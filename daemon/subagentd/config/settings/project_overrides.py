@@ -40,6 +40,7 @@ _IS_STRICTER: dict[str, Callable[[Any, Any], bool]] = {
     "maxCostUsd": _lower,
     "maxTokens": _lower,
     "maxSeconds": _lower,
+    "compactAt": _lower,
     "checkAttempts": _always,  # the budget bounds these two
     "fix": _always,
     "merge": lambda projects, _: not projects,

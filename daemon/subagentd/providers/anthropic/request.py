@@ -99,9 +99,9 @@ class AnthropicRequest(Request):
         self._output_room, self._head = room, None
         return True
 
-    def _drop_thinking(self) -> bool:
+    def drop_thinking(self) -> bool:
         self._turn_lacks_thinking = True
-        return super()._drop_thinking()
+        return super().drop_thinking()
 
     def _open_message(self, role: str) -> None:
         if role != self._open_role:

@@ -86,7 +86,7 @@ class ChatRequest(Request):
 
     def adapt(self, error: str) -> bool:
         changed = super().adapt(error)
-        return (bool(re.search(_ECHO_REFUSED, error)) and self._drop_thinking()) or changed
+        return (bool(re.search(_ECHO_REFUSED, error)) and self.drop_thinking()) or changed
 
     def _accepts_call_id(self, call_id: str, own: bool) -> bool:
         if self._vendor == "mistral":

@@ -71,6 +71,14 @@ class Conversation:
         """Have the history so far cached by itself, for when what follows will be rewritten."""
         self._request.mark()
 
+    def drop_thinking(self) -> None:
+        self._request.drop_thinking()
+
+    def take_thinking_refusal(self) -> bool:
+        """Whether the thinking so far was refused and dropped, since this was last asked."""
+        refused, self._request.thinking_was_refused = self._request.thinking_was_refused, False
+        return refused
+
     def count_failures_in(self, doubtful: Counter[str]) -> None:
         """A run opens a new conversation for each summary, and at each change of its model."""
         self._retries.doubtful = doubtful

@@ -13,7 +13,7 @@ from subagent_protocol.records import Usage
 from subagentd.providers.base import Model
 from subagentd.providers.usage import BYTES_A_TOKEN, AssumedPrices
 from subagentd.providers.wire.answer import Answer
-from subagentd.providers.wire.breakpoints import Prefix, PrefixHasher
+from subagentd.providers.wire.breakpoints import CacheStyle, Prefix, PrefixHasher
 from subagentd.providers.wire.request import Request
 
 if TYPE_CHECKING:
@@ -84,6 +84,14 @@ class ConversationCache:
         self._claim: asyncio.Event | None = None
         self._body: list[bytes] = []
         self._sent_at = 0.0
+
+    @property
+    def style(self) -> CacheStyle | None:
+        return self._request.cache_style
+
+    @property
+    def was_sent(self) -> bool:
+        return bool(self._sent_at)
 
     @property
     def lifetime(self) -> float:

@@ -39,6 +39,7 @@ _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 # Signatures can be bound to the key, or to all that came before them, which compaction changes.
 _STALE_THINKING = re.compile(
     r"invalid `?(signature|data)`? in `?(redacted_)?thinking|thinking`? blocks .*cannot be modified"
+    r"|bound to a different conversation"
     r"|encrypted.content.* could not be|without its required following item",
     re.I,
 )
@@ -67,7 +68,8 @@ class Request(ABC):
         self._unanswered: list[tuple[str, str]] = []  # a call's own id, and its id on the wire
         self._deferred: list[tuple[str, Sequence[Image]]] = []  # said while results were still due
         self._last_request_end: int | None = None
-        self._marked: int | None = None
+        self._marked: list[int | None] = []
+        self.thinking_was_refused = False
         self._vendor = vendor_of(model)
         self._style = self._cache_style()
         self._style = self.cache_style  # asked for first, so that it is withdrawn last
@@ -125,7 +127,7 @@ class Request(ABC):
     def mark(self) -> None:
         """Have the history so far cached by itself, for when what follows will be rewritten."""
         is_users = self._role in ("user", "tool")
-        self._marked = len(self._body.parts) - 1 if is_users else self._last_request_end
+        self._marked.append(len(self._body.parts) - 1 if is_users else self._last_request_end)
 
     def add(self, message: Message) -> None:
         self.text_size += _text_size(message)
@@ -171,7 +173,10 @@ class Request(ABC):
         if not style.marks_history:
             return self._opening_breakpoints[: MAX_BREAKPOINTS - 1]
         # The cache is searched only 20 blocks back, so the last request's end is marked too.
-        ends = dict.fromkeys((len(self._body.parts) - 1, self._last_request_end, self._marked))
+        # Two marks are the ends of a rewritten part, after which that entry is of no use.
+        ends = dict.fromkeys(
+            (len(self._body.parts) - 1, *(self._last_request_end, *self._marked)[-2:])
+        )
         history = [(position, self._breakpoint_closing) for position in ends if position]
         return [*history, *self._opening_breakpoints][:MAX_BREAKPOINTS]
 
@@ -192,7 +197,8 @@ class Request(ABC):
         """Change what the server refused with these words. False if nothing can be done."""
         self._head = None
         if _STALE_THINKING.search(error):
-            return self._drop_thinking()
+            self.thinking_was_refused = True
+            return self.drop_thinking()
         return self._options.withdraw(error)
 
     def drop_images(self) -> bool:
@@ -201,8 +207,9 @@ class Request(ABC):
 
     def accepted(self) -> None:
         self._options.share_learned()
+        del self._marked[:-1]
 
-    def _drop_thinking(self) -> bool:
+    def drop_thinking(self) -> bool:
         return self._body.drop_thinking()
 
     def _write(
