@@ -5,7 +5,13 @@ import pytest
 from subagent_protocol.records import Usage
 from subagentd.providers.model_details import PriceCache
 from subagentd.providers.model_list import ServerModel, pick_default
-from subagentd.providers.usage import UNKNOWN_MODEL_PRICES, AssumedPrices, ListPrices, priced
+from subagentd.providers.usage import (
+    UNKNOWN_MODEL_PRICES,
+    AssumedPrices,
+    ListPrices,
+    estimated,
+    priced,
+)
 from subagentd.providers.wire.answer import openai_usage
 from subagentd.util.child_process import ChildFailed
 from tests.providers.test_catalog import refusal
@@ -119,7 +125,8 @@ def test_geminis_default_has_a_free_tier():
 
 
 async def test_an_assumed_price_stops_a_run_and_is_marked(daemon, rpc, model, env, repo):
-    daemon.write_config("models.json", model.config(models=[{"id": "claude-sonnet-99"}]))
+    models = [{"id": "claude-sonnet-99"}, {"id": "gpt-4o", "cost": {"input": 0, "output": 0}}]
+    daemon.write_config("models.json", model.config(models=models))
     await rpc.call("settings.get")
     costly = [call("ls", path=path) | {"input_tokens": 150_000} for path in (".", "./", "./.")]
     record = await rpc.run(steps(*costly), maxCostUsd=0.5)
@@ -127,3 +134,8 @@ async def test_an_assumed_price_stops_a_run_and_is_marked(daemon, rpc, model, en
     assert "is an estimate" in record["notes"][0]
     for command in (["show", record["id"]], ["list"], ["usage"], ["models"]):
         assert "~$" in (await Cli(env, repo).ok(*command)).out
+    assert "no dollar cap binds it" in (await rpc.run("Hi.", model="gpt-4o"))["notes"][0]
+
+
+def test_a_bill_that_comes_without_tokens_still_counts():
+    assert estimated(400, 40, None, billed=2.0) == Usage(100, 10, cost_usd=2.0)

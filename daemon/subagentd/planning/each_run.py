@@ -22,6 +22,7 @@ from subagentd.planning.run_defaults import with_check
 from subagentd.planning.task import task_message
 from subagentd.planning.timeouts import with_timeouts
 from subagentd.providers.base import Model
+from subagentd.providers.model_details import price_notes
 from subagentd.run.context import ModelSource
 from subagentd.run.progress import Progress
 from subagentd.run.spec import AgentSpec
@@ -92,6 +93,7 @@ class EachRun:
                 model.account_variables, finder.credentials, spec.stored_variables
             )
             spec = replace(spec, account_variables=lacked or UNSET)
+            record.notes += price_notes(model)
             models = finder.chain(model, spec)
         else:
             assert spec.runner

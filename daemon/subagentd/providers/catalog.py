@@ -58,12 +58,14 @@ class ModelCatalog:
         provider, model_id = await self._search(env, allowed).choose(name)
         model = await provider.with_key(provider.model(model_id, env), env)
         configured, entry = provider.models.get(model_id), None
+        models: dict[str, ServerModel] = {}
         if needs_server_list(model, configured):
             with contextlib.suppress(ProviderError):  # not every server has a list
                 models = await self._lists.get(model, math.inf, needed=False)
                 entry = find_model(models, provider.name, model_id)
         if ollama.may_serve(model, entry):
-            is_remote = await ollama.is_remote(self._client, model)
+            is_unlisted = models and not entry
+            is_remote = None if is_unlisted else await ollama.is_remote(self._client, model)
             model = replace(model, may_be_ollama=not (is_remote or ollama.is_cloud(model)))
             if is_remote is not None:
                 entry = replace(entry or ServerModel(model_id), has_weights=not is_remote)

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from subagentd.config.models import ModelEntry
+from subagentd.config.models import ModelEntry, Prices
 from subagentd.providers.base import Model
 from subagentd.providers.families import is_closed, names_a_service
 from subagentd.providers.model_list import ServerModel
@@ -56,6 +56,14 @@ def with_server_details(
         self_hosted=_is_self_hosted(model, reported),
         images=images,
     )
+
+
+def price_notes(model: Model) -> tuple[str, ...]:
+    """Zeros are often left in an entry that was copied from an example."""
+    prices = model.prices
+    if model.self_hosted or type(prices) is not Prices or prices.input or prices.output:
+        return ()
+    return (f"models.json gives {model.name} a cost of 0, so no dollar cap binds it.",)
 
 
 def _is_self_hosted(model: Model, reported: ServerModel) -> bool:

@@ -47,6 +47,9 @@ def priced(usage: Usage, prices: Prices | None, long_writes: int = 0) -> Usage:
     return replace(usage, cost_usd=millionths / 1e6, estimated=is_assumed or UNSET)
 
 
-def estimated(sent_bytes: int, answered_bytes: int, prices: Prices | None) -> Usage:
+def estimated(
+    sent_bytes: int, answered_bytes: int, prices: Prices | None, billed: float | None = None
+) -> Usage:
     """For a request whose server gave no figures. Nothing is taken to have been cached."""
-    return priced(Usage(sent_bytes // BYTES_A_TOKEN, answered_bytes // BYTES_A_TOKEN), prices)
+    sent, answered = sent_bytes // BYTES_A_TOKEN, answered_bytes // BYTES_A_TOKEN
+    return priced(Usage(sent, answered, cost_usd=billed), prices)

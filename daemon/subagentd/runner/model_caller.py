@@ -179,7 +179,8 @@ class ModelCaller:
     def _count_if_uncounted(self, reply: AssistantMessage, size: int) -> None:
         """Else no budget would ever stop an endless model on such a server."""
         if not (reply.usage.input or reply.usage.cache_read or reply.usage.cache_write):
-            reply.usage = estimated(size, size_of(reply), self._models.current.prices)
+            prices, billed = self._models.current.prices, reply.usage.cost_usd
+            reply.usage = estimated(size, size_of(reply), prices, billed)
             self._state.note(UNCOUNTED)
 
     async def _make_room(self, reason: CompactionReason, *, keep_recent: bool = True) -> bool:
