@@ -57,6 +57,11 @@ async def test_the_default_follows_the_order_of_preference(resolver, entry, mode
         assert (await resolve(**env)).name == name
 
 
+async def test_a_preset_with_a_key_in_the_file_keeps_its_place_there(resolver, entry):
+    resolve = await resolver({"providers": {"groq": entry(apiKey="k"), "a": entry("x")}})
+    assert (await resolve()).name == "groq/mock"
+
+
 async def test_with_no_model_the_error_is_three_lines(resolver):
     first, second, third = (await refusal((await resolver(""))())).splitlines()
     assert first.startswith("noModel") and "OPENAI_API_KEY" in first

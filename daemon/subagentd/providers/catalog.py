@@ -111,11 +111,11 @@ class ModelCatalog:
         secret = self.secret_variables = file.secret_variables.union(
             *[preset.sdk_keys or preset.usual_keys for preset in PRESETS.values()]
         )
-        # A preset comes after the file's own providers, unless the file lists its models.
+        # A preset comes after the file's own providers, unless the file gives its key or models.
         entries: dict[str, ProviderEntry | str | None] = {
             name: entry
             for name, entry in file.providers.items()
-            if name not in PRESETS or isinstance(entry, str) or entry.models
+            if name not in PRESETS or isinstance(entry, str) or entry.models or entry.api_key
         }
         for name in PRESETS:
             entries.setdefault(name, file.providers.get(name))
