@@ -105,6 +105,8 @@ class Doctor:
                 f"{model.key_source}. After a restart, its runs go on only if a client is attached."
             )
             mend = f"Run `subagent auth set {model.provider}`."
+            if model.key_command and not model.has_list:
+                mend = "Log in through the cloud's own files, and not through variables."
             findings.append(Finding("model", "warning", message, mend))
         for name in settings.fallback_models:
             try:
@@ -115,6 +117,9 @@ class Doctor:
         return findings + [Finding("model", "warning", fault) for fault in others]
 
     async def _reach(self, model: Model) -> Finding:
+        if not model.has_list:
+            message = f"The default is {model.name}. It has a key, which only a run can test."
+            return Finding("model", "ok", message)
         try:
             await self._client.fetch_models(model)
         except ProviderError as error:

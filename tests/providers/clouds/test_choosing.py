@@ -46,3 +46,10 @@ async def test_an_entry_with_a_clouds_name_and_its_own_address_is_a_plain_server
     resolve = await resolver({"providers": {"bedrock": {"baseUrl": model.url}}})
     found = await resolve(**AWS)
     assert (found.name, found.api, found.api_key) == ("bedrock/mock", "openai-completions", None)
+
+
+async def test_the_doctor_asks_a_cloud_for_no_list(daemon, rpc, cloud):
+    daemon.write_config("models.json", {})
+    env = daemon.env | AWS | BEDROCK | {"ANTHROPIC_BEDROCK_BASE_URL": cloud.root}
+    findings = (await rpc.call("daemon.doctor", env=env))["findings"]
+    assert "only a run can test" in str(findings)
