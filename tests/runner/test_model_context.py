@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from tests.formats.make import relocate
 from tests.support.model import HANG, call
 
 BOUND = (
@@ -105,18 +106,26 @@ async def test_results_stay_if_the_setting_is_0(rpc, model, configure):
     assert b"cleared:" not in model.bodies[-1]
 
 
-async def test_a_warm_cache_is_kept_and_another_models_cold_one_is_not(
-    daemon, rpc, model, configure
-):
+async def test_a_warm_cache_is_kept_and_a_cold_one_is_not(daemon, rpc, model, configure):
     models = [{"id": "mock"}, {"id": "other"}]
     daemon.write_config("models.json", model.config(api="anthropic-messages", models=models))
     await rpc.call("settings.get")
     model.script += reads(0, 16)
     agent = (await rpc.run("the task"))["id"]
-    for name, is_cleared in (("mock", False), ("other", True)):
-        await rpc.call("agents.resume", id=agent, prompt="more", model=name)
-        await rpc.wait(agent)
-        assert (b"cleared:" in model.bodies[-1]) == is_cleared
+
+    async def is_cleared_for(name):
+        fork = await rpc.call("agents.fork", id=agent, prompt="more", model=name)
+        await rpc.wait(fork["id"])
+        return b"cleared:" in model.bodies[-1]
+
+    assert (await is_cleared_for("mock"), await is_cleared_for("other")) == (False, True)
+    answered = (await rpc.transcript(agent))[-1]["time"]
+    await daemon.stop()
+    store = daemon.home / "state/subagentd.db"
+    relocate(store, f'"time":{answered}', f'"time":{answered - 600_000}')
+    await daemon.start()
+    rpc = await daemon.connect()
+    assert await is_cleared_for("mock")
 
 
 async def test_a_summary_is_asked_for_by_adding_to_the_request_and_an_outline_stands_in(

@@ -29,6 +29,8 @@ class _TooLong:
 
 
 class Compactor:
+    """For one compaction. Kept by its caller, it would form a cycle through `ask`."""
+
     def __init__(
         self, client: ModelClient, run: RunContext, context: ModelContext, ask: AskAside
     ) -> None:

@@ -5,6 +5,7 @@ waiting for one.
 """
 
 from collections import Counter
+from functools import partial
 
 from subagent_protocol.events import CompactionReason, DeltaKind, Retrying
 from subagent_protocol.messages import AssistantMessage, Message, UserMessage
@@ -61,7 +62,7 @@ class ModelCaller:
         self._has_overflowed = False
         """Until room has been made, which a wait for the summary may put off."""
         self._context = ModelContext(client, offer, context, instructions)
-        self._compactor = Compactor(client, context, self._context, self._ask_aside)
+        self._new_compactor = partial(Compactor, client, context, self._context)
 
     async def open(self) -> None:
         await self._context.open()
@@ -186,7 +187,7 @@ class ModelCaller:
     async def _make_room(self, reason: CompactionReason, *, keep_recent: bool = True) -> bool:
         """False if nothing could go."""
         self._has_overflowed = reason == "overflow"
-        changed = await self._compactor.compact(reason, keep_recent)
+        changed = await self._new_compactor(self._ask_aside).compact(reason, keep_recent)
         self._context.window.tried_summary(self._context.tokens)
         self._has_overflowed = False
         if self._context.window.is_nearly_full(self._context.tokens):
