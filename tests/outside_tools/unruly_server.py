@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 TOOLS = ("where", "crash", "hang", "flood", "long", "spawn", "shell", "odd.name")
+ITEM = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
 DEEP = '{"a":' * 1000 + "1" + "}" * 1000
 
 
@@ -35,6 +36,10 @@ def reply_to(request):
         answer = {"result": result | {"serverInfo": {"name": "unruly", "version": "1"}}}
     elif method == "tools/list":
         tools = [{"name": name, "inputSchema": {"type": "object"}} for name in TOOLS]
+        tools += [
+            {"name": f"get_item_{n}", "description": f"Reads item {n}.", "inputSchema": ITEM}
+            for n in range(int(os.environ.get("ITEMS", 0)))
+        ]
         answer = {"result": {"tools": tools}}
     elif params.get("arguments") == {"deep": True}:
         answer = {"result": {"content": [], "structuredContent": "DEEP"}}

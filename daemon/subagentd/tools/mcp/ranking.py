@@ -2,6 +2,7 @@
 
 import re
 import sqlite3
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -33,7 +34,8 @@ def ranked(tools: Sequence[Tool], query: str) -> list[Tool]:
     words = [word for word in _words(query) if word not in _FILLERS.split()][:_MAX_WORDS]
     words += [part for word in words for part in _SHORT_FOR.get(word, "").split()]
     alike = [each for group in map(str.split, _ALIKE) if set(group) & set(words) for each in group]
-    scores: dict[int, float] = {}
+    scores: defaultdict[int, float] = defaultdict(float)
+    matched: Counter[int] = Counter()
     with closing(sqlite3.connect(":memory:")) as db:
         db.execute(_TABLE)
         rows = [(index, *_texts(tool)) for index, tool in enumerate(tools)]
@@ -41,13 +43,15 @@ def ranked(tools: Sequence[Tool], query: str) -> list[Tool]:
         for word in dict.fromkeys([*words, *alike]):
             match, weight = (f'"{word}"', 1) if word in words else (f'name:"{word}"', _ALIKE_WEIGHT)
             for index, score in db.execute(_SCORES, [match]):
-                scores[index] = scores.get(index, 0) + weight * score
+                scores[index] += weight * score
+                matched[index] += word in words
     asked = {word.removesuffix("s") for word in (*words, *alike)}
 
     def fit(index: int) -> float:
-        """A name that says nothing but what was asked for beats a more special one."""
+        """It helps to have more of the words, and a name that says nothing else."""
         own = [word.removesuffix("s") for word in _words(tools[index].name.split("__", 2)[2])]
-        return scores[index] * (1 + sum(word in asked for word in own) / max(len(own), 1))
+        share = sum(word in asked for word in own) / max(len(own), 1)
+        return scores[index] * (1 + matched[index]) * (1 + share)
 
     return [tools[index] for index in sorted(sorted(scores), key=fit, reverse=True)]
 
