@@ -8,7 +8,7 @@ from subagent_protocol.approvals import Approval
 from subagent_protocol.params import Folder, Label
 from subagent_protocol.wire import Count, Params, Timestamp, Wire
 
-Kind = Literal["approval", "question", "conflict", "failed", "unmerged", "unread"]
+Kind = Literal["approval", "question", "key", "conflict", "failed", "unmerged", "unread"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 """The most urgent first."""
 Subject = Literal["agent", "workflow", "schedule"]
@@ -55,7 +55,7 @@ class Inbox(Wire):
 class Dismiss(Params, kw_only=True):
     """Give `ids`, which may be names, or `all`. `cwd` confines names and `all` to a project.
 
-    Approvals and questions stay until they are answered.
+    Approvals, questions and waits for a key stay until they are answered.
     """
 
     ids: Annotated[list[Label], Meta(max_length=10_000)] = []

@@ -1,6 +1,9 @@
 import asyncio
 import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -8,6 +11,7 @@ from subagent_protocol.inbox import InboxItem
 from subagentd.inbox.desktop import BUS, NoDesktop, NoProgram, Notification, command_for
 from subagentd.inbox.gathering import SHORTEST_GAP, Gaps, notification_of
 from subagentd.policy.secrets import Mask
+from tests.runner.test_provider_waits import limit, parked
 from tests.support.model import call, steps
 from tests.support.repo import write_files
 
@@ -120,3 +124,33 @@ async def test_a_request_is_told_when_its_watcher_leaves_and_after_a_restart(dae
     assert "1 waiting for approval" in await asyncio.to_thread(pipe.read_text)
     await daemon.restart()
     assert "1 waiting for approval" in await asyncio.to_thread(pipe.read_text)
+
+
+@pytest.mark.slow
+async def test_a_run_that_waits_for_its_key_is_told_and_listed_with_the_command(
+    idle_daemon, root, repo, model
+):
+    os.mkfifo(pipe := root / "told")
+    idle_daemon.write_config("models.json", model.config(apiKey="$THE_KEY"))
+    await idle_daemon.start()
+    rpc = await idle_daemon.connect()
+    await rpc.call("settings.set", key="notify", value=f'echo "$SUBAGENT_TITLE" > {pipe}')
+    await rpc.call("events.subscribe")
+    model.script.append(limit(4))
+    agent = await rpc.spawn("hi", env=idle_daemon.env | {"THE_KEY": "first-key"})
+    await parked(rpc, agent)
+    await idle_daemon.stop()
+    await idle_daemon.start()
+    rpc = await idle_daemon.connect()
+    reader = await asyncio.create_subprocess_exec("timeout", "25", "cat", pipe, stdout=-1)
+    assert (await reader.communicate())[0] == b"subagent: 1 waiting for a key\n"
+    assert (await rpc.call("inbox.dismiss", all=True))["ids"] == []
+    [item] = (await rpc.call("inbox.list"))["items"]
+    assert (item["kind"], item["id"], item["command"]) == ("key", agent, "subagent auth set mock")
+    assert "THE_KEY" in item["summary"]
+    command = [Path(sys.executable).with_name("subagent"), *item["command"].split()[1:]]
+    await asyncio.to_thread(
+        subprocess.run, command, input=b"saved-key\n", env=idle_daemon.env, cwd=repo, check=True
+    )
+    assert (await rpc.wait(agent))["status"] == "completed"
+    assert (await rpc.call("inbox.list"))["items"] == []

@@ -138,6 +138,26 @@ async def test_guards_see_the_real_tool_and_requests_only_grow_across_a_restart(
     assert new[: len(old)] == old
 
 
+@pytest.mark.slow
+async def test_a_schema_can_be_had_again_after_a_compaction(idle_daemon, model):
+    require("bwrap", "needs bubblewrap")
+    idle_daemon.write_config("mcp.json", {"mcpServers": {"u": UNRULY | {"env": {"ITEMS": 120}}}})
+    await idle_daemon.start()
+    rpc = await idle_daemon.connect()
+    search = call("search_tools", query="get_item_7")
+    use = call("call_tool", name="mcp__u__get_item_7", arguments='{"id": "x"}')
+    model.script += [search, use | {"sleep_ms": 400}, {"text": "notes"}, search, use]
+    agent = await rpc.spawn("the task")
+    await model.requested(2)
+    await rpc.call("agents.compact", id=agent)
+    assert (await rpc.wait(agent))["compactionCount"] == 1
+    found, _, again, used = await rpc.tool_results(agent)
+    assert (again["content"], used["isError"]) == (found["content"], False)
+    first, *_, last = model.requests
+    sent = [c["function"]["name"] for m in last["messages"] for c in m.get("tool_calls", ())]
+    assert first["tools"] == last["tools"] and set(sent) == set(PAIR)
+
+
 def _unmarked(messages):
     def without_marks(fields):
         return {k: v for k, v in fields.items() if "cache" not in k}

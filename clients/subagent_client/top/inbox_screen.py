@@ -17,8 +17,8 @@ from subagent_protocol.wire import now
 
 HEAD_LINES = 2
 FOOT_LINES = 4
-COLOURS = {"approval": "yellow", "question": "yellow", "conflict": "red", "failed": "red"}
-NEEDS_ANSWER = ("approval", "question")
+NEEDS_ANSWER = ("approval", "question", "key")
+COLOURS = dict.fromkeys(NEEDS_ANSWER, "yellow") | {"conflict": "red", "failed": "red"}
 
 
 class InboxScreen(View):
@@ -94,7 +94,7 @@ class InboxScreen(View):
         self.action_move(len(self._items) * (1 if to_end else -1))
 
     async def action_open(self) -> None:
-        if self._item and (agent := self._agent):
+        if self._item and self._item.kind != "key" and (agent := self._agent):
             if self._item.kind == "unread":
                 self.action_clear()
             await self.app.push_screen(Conversation(self.context, agent))
@@ -108,7 +108,7 @@ class InboxScreen(View):
             self._name_the_command()
 
     def _name_the_command(self) -> None:
-        """For a workflow, a schedule, or an agent that is older than the table's rows."""
+        """For a key, a workflow, a schedule, or an agent that is older than the table's rows."""
         if self._item:
             self.context.show_notice(f"For this one, run: {self._item.command}")
 

@@ -18,6 +18,7 @@ NAMED = 3
 _STATES: dict[Kind, str] = {
     "approval": "waiting for approval",
     "question": "waiting for an answer",
+    "key": "waiting for a key",
     "conflict": "in conflict",
     "failed": "failed",
     "unmerged": "ready to review",

@@ -35,6 +35,20 @@ def of_question(record: AgentRecord, question: Question, since: int) -> InboxIte
     return _of_agent(record, "question", since, summary, _command("answer", record.id))
 
 
+def awaits_key(record: AgentRecord) -> bool:
+    return record.status is Status.WAITING and record.reason is Reason.NO_KEY
+
+
+def of_lost_key(record: AgentRecord, since: int) -> InboxItem:
+    """Only a provider's key can be saved. Any other secret must come from a shell that has it."""
+    if record.key_variable and not record.runner:
+        lost = record.key_variable
+        command = _command("auth", "set", *_operand(record.model.partition("/")[0]))
+    else:
+        lost, command = "a secret of its caller's", _command("daemon", "start")
+    return _of_agent(record, "key", since, _line(f"It needs {lost} for {record.model}."), command)
+
+
 def of_ended(entry: Entry, record: AgentRecord) -> InboxItem:
     if entry.kind == "unread":
         landed = f"Its work was {record.landing.state}. " if record.landing else ""

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from subagent_protocol import events
 from subagent_protocol.doctor import Finding
 from subagent_protocol.inbox import InboxItem
+from subagent_protocol.records import AgentRecord
 from subagent_protocol.schedules import Schedule
 from subagent_protocol.wire import Wire
 from subagent_protocol.workflows import WorkflowRun
@@ -17,6 +18,7 @@ from subagentd.config.settings.manager import SettingsManager
 from subagentd.events.bus import EventBus
 from subagentd.inbox.desktop import Command, NoDesktop, NoProgram, Notification, command_for
 from subagentd.inbox.gathering import Gaps, notification_of
+from subagentd.inbox.items import awaits_key
 from subagentd.inbox.service import InboxService
 from subagentd.policy.secret_values import secrets_in
 from subagentd.policy.secrets import Mask
@@ -27,7 +29,8 @@ from subagentd.util.child_process import ChildFailed, output_of
 log = logging.getLogger(__name__)
 
 COMMAND_SECONDS = 15
-_REQUESTS = frozenset({events.APPROVAL_REQUESTED, events.QUESTION_ASKED})
+# Only an update tells that a run waits for its key.
+_REQUESTS = frozenset({events.APPROVAL_REQUESTED, events.QUESTION_ASKED, events.UPDATED})
 _NEWS = (
     _REQUESTS
     | events.FINAL
@@ -58,6 +61,8 @@ class InboxNotifier:
         """The ids of what may have entered the inbox."""
         self._watched_requests: set[str] = set()
         """The agents whose requests are unannounced, because a client was watching."""
+        self._lost_keys: set[str] = set()
+        """A run loses its key once in a daemon's life, but may be updated often."""
         self._first_news = 0.0
         self._has_request = False
         self._changed = asyncio.Event()
@@ -91,6 +96,11 @@ class InboxNotifier:
         return [Finding("daemon", "warning", f"It cannot notify: {fault}.", mend)] if fault else []
 
     def _notice(self, name: str, data: Wire, scope: Scope) -> None:
+        if name == events.UPDATED:
+            assert isinstance(data, AgentRecord)
+            if not awaits_key(data) or data.id in self._lost_keys:
+                return
+            self._lost_keys.add(data.id)
         item = data.id if isinstance(data, WorkflowRun | Schedule) else scope.agent
         if item:
             self._take(item, name, scope)
@@ -102,6 +112,8 @@ class InboxNotifier:
                 self._take(agent.record.id, events.APPROVAL_REQUESTED, agent.state.scope)
             elif agent.record.question:
                 self._take(agent.record.id, events.QUESTION_ASKED, agent.state.scope)
+            elif awaits_key(agent.record):
+                self._take(agent.record.id, events.UPDATED, agent.state.scope)
 
     def _take(self, item: str, name: str, scope: Scope) -> None:
         self._watched_requests.discard(item)

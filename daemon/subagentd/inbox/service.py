@@ -8,6 +8,7 @@ from contextlib import suppress
 from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagent_protocol.inbox import KINDS, Dismiss, Dismissed, Inbox, InboxItem, ListInbox
 from subagent_protocol.params import AgentRef
+from subagent_protocol.wire import now
 from subagent_protocol.workflows import WorkflowRun, WorkflowRunRef
 from subagentd.agents.registry import AgentRegistry
 from subagentd.config.folders import project_root
@@ -39,6 +40,7 @@ class InboxService:
         self._standings = standings
         self._workflows = workflows
         self._scheduler = scheduler
+        self._started = now()  # a key is lost only with the last daemon
         self._looking = asyncio.Lock()  # a look passes over an agent that another has open
 
     async def listing(self, request: ListInbox) -> Inbox:
@@ -100,6 +102,8 @@ class InboxService:
             elif (question := record.question) and not agent.parent:
                 since = question.deadline - spec.question_seconds * 1000
                 found.append(items.of_question(record, question, since))
+            elif items.awaits_key(record):
+                found.append(items.of_lost_key(record, self._started))
         return sorted(found, key=lambda item: (KINDS.index(item.kind), -item.since))
 
     async def _entries_after_look(self, project: str | None, limit: int) -> list[Entry]:

@@ -105,7 +105,7 @@ function M.inbox(request)
     return ui.notify("Nothing in this project needs you.")
   end
   local item = choose(items, "Needs you: ", text.inbox_item)
-  if item.subject ~= "agent" then
+  if item.subject ~= "agent" or item.kind == "key" then
     return ui.notify("Run: " .. text.line(item.command))
   end
   local verb = item.kind == "approval" and M.approve or M.follow

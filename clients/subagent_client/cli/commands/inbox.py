@@ -22,7 +22,7 @@ SHOWN_NOTES = 3
 @click.option("--project", is_flag=True, help="Only the items of the current project.")
 @click.option("--limit", type=click.IntRange(0), default=100, help="100 by default; 0 is all.")
 @click.option("--dismiss", is_flag=True, help="Take these items out. Nothing is deleted.")
-@click.option("--dismiss-all", is_flag=True, help="Take out all but approvals and questions.")
+@click.option("--dismiss-all", is_flag=True, help="Take out all but what an agent waits for.")
 @json_option
 @with_client()
 async def inbox(
