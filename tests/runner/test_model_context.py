@@ -181,3 +181,16 @@ async def test_thinking_that_a_change_made_stale_is_refused_once_and_later_think
     # The refused request uses up a step.
     await resume({"text": "notes"}, {}, {"text": "done", "thinking": "newer"})
     assert (await resume(), len(refused)) == (["newer"], 2)
+
+
+async def test_bound_thinking_that_a_gateway_refuses_stays_out_after_a_resume(rpc, model):
+    wrapped = {"error": {"message": "Provider returned error", "metadata": {"raw": BOUND}}}
+    model.script += [call("ls") | {"thinking": "stale"}, {"status": 400, "body": wrapped}]
+    model.script += [call("ls", path=".") | {"thinking": "fresh"}]
+    agent = (await rpc.run("the task"))["id"]
+    await rpc.call("agents.resume", id=agent, prompt="more")
+    await rpc.wait(agent)
+    *_, ended, resumed = model.requests
+    assert [b"stale" in body for body in model.bodies] == [False, True, False, False, False]
+    assert b"fresh" in model.bodies[-1]
+    assert resumed["messages"][:-2] == ended["messages"]
