@@ -174,9 +174,9 @@ async def test_a_request_that_fails_while_others_are_served_is_not_waited_for_wi
 
 
 async def test_failures_are_counted_over_the_conversations_of_a_run(chat):
-    await (await chat()).turn()
     doubtful, errors = Counter(), []
     for _ in range(31):
+        await (await chat()).turn()  # another run is served, so the pauses do not grow
         talk = await chat({"status": 504})
         talk.conversation.count_failures_in(doubtful)
         with pytest.raises(ProviderError) as caught:

@@ -136,8 +136,7 @@ async def test_a_workflow_waits_on_with_its_parked_agent(idle_daemon, rpc, model
     (folder := idle_daemon.home / "workflows").mkdir(exist_ok=True)
     (folder / "w.yaml").write_text(json.dumps({"steps": {"a": {"prompt": steps(limit(300))}}}))
     run = await rpc.call("workflows.run", name="w", cwd=str(rpc.repo))
-    await model.requested(1)
-    [agent] = (await rpc.call("agents.list"))["agents"]
+    agent = (await rpc.event("created"))["data"]
     await parked(rpc, agent["id"])
     rpc = await idle_daemon.restart()
     [step] = (await rpc.call("workflows.get", id=run["id"]))["steps"]
@@ -155,8 +154,7 @@ async def test_a_parked_run_and_its_parent_wait_for_a_lost_key(idle_daemon, rpc,
     running = await rpc.spawn("hi", env=env, foreground=True)
     await model.requested(1)
     parent = await rpc.spawn("hi", env=env, type="lead")
-    await model.requested(3)
-    [agent] = {each["id"] for each in (await rpc.call("agents.list"))["agents"]} - {running, parent}
+    agent = (await rpc.event("created", count=3))["data"]["id"]
     await parked(rpc, agent)
     rpc = await idle_daemon.restart()
     await rpc.call("events.subscribe")
