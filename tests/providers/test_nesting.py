@@ -24,8 +24,9 @@ async def test_deep_arguments_are_a_tool_error(rpc, depth):
 
 @pytest.mark.parametrize("depth", [65, *DEPTHS])
 async def test_a_deep_structured_answer_does_not_fit(rpc, model, depth):
-    model.script += [{"text": nested(depth)}, {"text": nested(64)}]
-    record = await rpc.run("hi", outputSchema={"type": "object"})
+    await rpc.call("settings.set", key="compactAt", value=0)  # the deepest is past its default
+    prompt = steps({"text": nested(depth)}, {"text": nested(64)})
+    record = await rpc.run(prompt, outputSchema={"type": "object"})
     assert record["output"] == json.loads(nested(64))
     assert "nested more than 64 levels" in model.requests[1]["messages"][-1]["content"]
 
