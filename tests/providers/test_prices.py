@@ -3,6 +3,7 @@
 import pytest
 
 from subagent_protocol.records import Usage
+from subagentd.providers.addresses import is_local
 from subagentd.providers.model_details import PriceCache
 from subagentd.providers.model_list import ServerModel, pick_default
 from subagentd.providers.usage import (
@@ -139,3 +140,20 @@ async def test_an_assumed_price_stops_a_run_and_is_marked(daemon, rpc, model, en
 
 def test_a_bill_that_comes_without_tokens_still_counts():
     assert estimated(400, 40, None, billed=2.0) == Usage(100, 10, cost_usd=2.0)
+
+
+async def test_a_route_is_billed_unless_the_server_has_the_weights(offering):  # noqa: F811
+    routes = ["deepseek/deepseek-v3.2", "zai/glm-4.6", "moonshot/kimi-k2", "mistral/codestral-2508"]
+    billed = [*({"id": id} for id in routes), {"id": "glm-4.6:cloud", "owned_by": "library"}]
+    free = [{"id": "deepseek-ai/DeepSeek-V3"}, {"id": "mistralai/Devstral-Small-2507"}]
+    free += [{"id": "Groq/Llama-3-Groq-8B-Tool-Use", "owned_by": "vllm"}]
+    free += [{"id": "deepseek/deepseek-r1-0528-qwen3-8b", "owned_by": "organization_owner"}]
+    catalog, env = await offering({"own": billed + free}, own={})
+    models = (await catalog.listing(env, (), None)).models
+    assert {m.name for m in models if not m.output_price} == {f"own/{m['id']}" for m in free}
+
+
+def test_names_that_only_a_private_network_resolves_are_local():
+    hosts = ["gpu.tail1234.ts.net", "gpu.home.arpa", "nas.localdomain", "pc.fritz.box", "gpu.home"]
+    assert all(map(is_local, [*hosts, "ollama.default.svc", "localhost.", "gpu.local."]))
+    assert not any(map(is_local, ["api.openai.com.", "robots.net", "llm.box"]))

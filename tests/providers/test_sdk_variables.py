@@ -8,7 +8,9 @@ from subagent_protocol.errors import RpcError
 from subagentd.config.models import ProviderEntry
 from subagentd.providers.apis import APIS
 from subagentd.providers.provider import MissingKey, Provider
+from tests.bench.model_server import plain
 from tests.support.model import HANG, call, steps
+from tests.workflows.test_runs import save
 
 GATEWAY = "http://127.0.0.1:1"
 
@@ -30,15 +32,11 @@ def headers(root, keys):
         ("anthropic", {"ANTHROPIC_AUTH_TOKEN": "t", "ANTHROPIC_API_KEY": ""}, "Bearer t"),
         ("anthropic", {"ANTHROPIC_AUTH_TOKEN": "t", "ANTHROPIC_API_KEY": "k"}, "k"),
         ("anthropic", {"ANTHROPIC_CUSTOM_HEADERS": "Authorization: Basic a:b"}, "Basic a:b"),
-        ("gemini", {"GOOGLE_API_KEY": "g", "GEMINI_API_KEY": "k"}, "Bearer g"),
-        (
-            "gemini",
-            {"GOOGLE_API_KEY": "g", "GEMINI_API_KEY": "k", "GOOGLE_GENAI_USE_VERTEXAI": "True"},
-            "Bearer k",
-        ),
+        ("gemini", {"GOOGLE_API_KEY": "g"}, "Bearer g"),
+        ("gemini", {"GOOGLE_API_KEY": "g", "GEMINI_API_KEY": "k"}, "Bearer k"),
     ],
 )
-def test_keys_have_their_sdks_precedence(headers, name, env, expected):
+def test_the_usual_key_comes_before_the_sdks_others(headers, name, env, expected):
     header = "authorization" if " " in expected else "x-api-key"
     assert headers(name, env) == {header: expected}
 
@@ -101,3 +99,34 @@ async def test_a_schedule_refuses_what_it_would_have_to_go_without(daemon, rpc, 
     spawn = {"prompt": "hi", "cwd": str(rpc.repo), "model": "openai/mock", "env": env}
     refusal = await rpc.refused("schedules.add", everySeconds=3600, spawn=spawn)
     assert "cannot use $OPENAI_ORG_ID" in refusal.message
+    save(daemon.home / "workflows", steps={"a": {"prompt": "hi", "model": "openai/mock"}})
+    workflow = {"name": "w", "cwd": str(rpc.repo), "env": env}
+    refusal = await rpc.refused("schedules.add", everySeconds=3600, workflow=workflow)
+    assert "cannot use $OPENAI_ORG_ID" in refusal.message
+
+
+async def test_a_google_key_that_is_for_something_else_is_not_geminis(
+    resolver, model, keys, headers
+):
+    blocked = "Requests to this API generativelanguage.googleapis.com method List are blocked."
+    said = {"maps": blocked, "leaked": "Your API key was reported as leaked."}
+
+    def control(method, path, *_):
+        if why := said.get(path.split("/")[1]):
+            return plain(403, {"error": {"message": why}})
+        return plain(200, {"data": [{"id": "mock"}]})
+
+    model.control, root = control, model.url.removesuffix("/v1")
+    resolve = await resolver({"providers": {"gemini": {}}})
+    env = {"GOOGLE_API_KEY": "g", "GROQ_API_KEY": "k", "GOOGLE_GEMINI_BASE_URL": f"{root}/maps"}
+    env["GROQ_BASE_URL"] = model.url
+    assert (await resolve(**env)).provider == "groq"
+    with pytest.raises(MissingKey, match="are blocked"):
+        await resolve("gemini/flash", **env)
+    for meant in ({"GEMINI_API_KEY": "k"}, {"GOOGLE_GEMINI_BASE_URL": f"{root}/leaked"}):
+        with pytest.raises(RpcError, match="HTTP 403"):
+            await resolve(**env | meant)
+    with pytest.raises(MissingKey):
+        headers("gemini", {"GOOGLE_API_KEY": "g", "GOOGLE_GENAI_USE_VERTEXAI": "True"})
+    await keys.set("gemini", "saved")
+    assert headers("gemini", {"GOOGLE_API_KEY": "g"}) == {"authorization": "Bearer saved"}

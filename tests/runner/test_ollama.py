@@ -7,7 +7,7 @@ import pytest
 from tests.bench.model_server import plain
 from tests.support.model import call, steps
 
-ID = "coder:7b"
+ID = "azure99/coder:7b"  # a publisher, and no route to Azure
 
 
 @pytest.fixture

@@ -243,3 +243,14 @@ async def test_a_schedule_runs_a_workflow_whose_failure_a_wait_reports(rpc, own,
     await cli.ok("schedule", "add", "--at", "+1s", "--workflow", "w", "area=x")
     waited = await cli("wait", "--group", (await rpc.event("schedule_due"))["data"]["lastRun"])
     assert (waited.status, "An item has nothing for {item.f}" in waited.err) == (1, True)
+
+
+async def test_a_new_dollar_cap_keeps_the_default_cap_on_unpriced_tokens(rpc, own):
+    huge = {"prompt": steps({"text": "done", "input_tokens": 10**9}), "maxTokens": 0}
+    save(own, steps={"a": huge, "b": {"after": "a", "prompt": "hi"}})
+    await rpc.call("settings.set", key="maxConcurrent", value=1)
+    first = await rpc.spawn(steps(HANG))
+    run = await start(rpc)
+    await rpc.call("groups.set", group=run, cwd=str(rpc.repo), maxCostUsd=50)
+    await rpc.call("agents.abort", id=first)
+    assert "reached its maxTokens" in (await ended(rpc, run))["steps"][1]["error"]

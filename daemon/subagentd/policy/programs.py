@@ -23,7 +23,7 @@ def system_program(name: str, env: Mapping[str, str]) -> str | None:
     """Blocks. A daemon started from a project's shell has that project's folders on its PATH."""
     for folder in (*_SYSTEM_FOLDERS, *filter(os.path.isabs, os.get_exec_path(env))):
         program = shutil.which(name, path=folder)
-        if program and (folder in _SYSTEM_FOLDERS or not _is_in_project(folder, env)):
+        if program and (folder in _SYSTEM_FOLDERS or not is_in_project(folder, env)):
             return program
     return None
 
@@ -33,7 +33,7 @@ def without_projects(env: Mapping[str, str]) -> dict[str, str]:
     cleaned = dict(env)
     for name in cleaned.keys() & _SEARCH_PATHS:
         folders = filter(os.path.isabs, cleaned.pop(name).split(os.pathsep))
-        if kept := [folder for folder in folders if not _is_in_project(folder, env)]:
+        if kept := [folder for folder in folders if not is_in_project(folder, env)]:
             cleaned[name] = os.pathsep.join(kept)
     return cleaned
 
@@ -63,7 +63,7 @@ def _python_path(env: Mapping[str, str]) -> set[str]:
     return {*map(os.path.abspath, path.split(os.pathsep))} if path else set()
 
 
-def _is_in_project(folder: str, env: Mapping[str, str]) -> bool:
+def is_in_project(folder: str, env: Mapping[str, str]) -> bool:
     home = env.get("HOME")
     return any(
         os.path.lexists(f"{each}/{sign}")

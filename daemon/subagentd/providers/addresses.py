@@ -10,6 +10,10 @@ from subagentd.util.connection_variables import CONNECTION_VARIABLES
 
 _PORTS = {"http": 80, "https": 443}
 _OLLAMA_PORT = 11434
+_PRIVATE_DOMAINS = (
+    *(".localhost", ".local", ".localdomain", ".lan", ".internal", ".home", ".home.arpa", ".corp"),
+    *(".fritz.box", ".ts.net", ".svc"),  # a common router, Tailscale, Kubernetes
+)
 URL_VARIABLES = {
     "anthropic": "ANTHROPIC_BASE_URL",
     "openai": "OPENAI_BASE_URL",
@@ -79,7 +83,8 @@ def ollama_url(setting: str) -> str:
 def is_local(host: str) -> bool:
     if address := _ip(host):
         return not address.is_global
-    return "." not in host or host.endswith((".localhost", ".local", ".lan", ".internal"))
+    host = host.removesuffix(".")
+    return "." not in host or host.endswith(_PRIVATE_DOMAINS)
 
 
 def proxy_variables(*sources: Mapping[str, str]) -> dict[str, str]:

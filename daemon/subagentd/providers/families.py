@@ -15,11 +15,13 @@ _CLOSED = re.compile(
 )
 # A file, a quantisation or a count of parameters.
 _WEIGHTS = re.compile(r"gguf|distill|\b(?:mlx|awq|gptq|i?q\d(?:_\w+)?|\d+(?:\.\d+)?b)\b")
-# A gateway's route to a service, Bedrock's and Vertex's own spellings, and Ollama's cloud.
+# A gateway's route to a service, and Bedrock's and Vertex's own spellings.
 _SERVICE = re.compile(
     r"^(?:openrouter|groq|bedrock|vertex|azure|together|fireworks|cerebras|deepinfra|accounts)\w*/"
-    r"|^arn:aws|\d:0$|-maas$|:(?:.*-)?cloud$"
+    r"|^(?:deepseek|mistral|codestral|xai|zai|moonshot|minimax|dashscope|cohere|nebius|novita"
+    r"|sambanova|hyperbolic|nvidia_nim|databricks|watsonx|huggingface)/|^arn:aws|\d:0$|-maas$"
 )
+_OLLAMA_CLOUD = re.compile(r":(?:.*-)?cloud$", re.I)
 
 
 def bare_id(model_id: str) -> str:
@@ -41,3 +43,7 @@ def is_closed(model_id: str) -> bool:
 
 def names_a_service(model_id: str) -> bool:
     return bool(_SERVICE.search(model_id.lower()))
+
+
+def names_ollamas_cloud(model_id: str) -> bool:
+    return bool(_OLLAMA_CLOUD.search(model_id))

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from subagentd.config.models import ModelEntry, Prices
 from subagentd.providers.base import Model
-from subagentd.providers.families import is_closed, names_a_service
+from subagentd.providers.families import is_closed, names_a_service, names_ollamas_cloud
 from subagentd.providers.model_list import ServerModel
 from subagentd.providers.presets import PRESETS
 from subagentd.providers.usage import UNKNOWN_MODEL_PRICES, AssumedPrices, ListPrices
@@ -68,12 +68,13 @@ def price_notes(model: Model) -> tuple[str, ...]:
 
 def _is_self_hosted(model: Model, reported: ServerModel) -> bool:
     """A local address may be a gateway, which the id, the preset or a price gives away."""
-    if not model.local or names_a_service(model.id):
+    if not model.local or names_ollamas_cloud(model.id):
         return False
     if reported.has_weights is not None:
         return reported.has_weights
     is_vendor = model.provider in PRESETS and model.provider not in _IMITATED
-    return not (is_vendor or is_closed(model.id) or _listed_prices(model, reported))
+    is_hosted = is_closed(model.id) or names_a_service(model.id)
+    return not (is_vendor or is_hosted or _listed_prices(model, reported))
 
 
 def _listed_prices(model: Model, reported: ServerModel) -> ListPrices | None:

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from subagentd.providers.addresses import endpoint
 from subagentd.providers.base import Model, ProviderError
 from subagentd.providers.client import ModelClient
-from subagentd.providers.families import names_a_service
+from subagentd.providers.families import names_ollamas_cloud
 from subagentd.providers.model_list import ServerModel
 from subagentd.providers.presets import PRESETS
 from subagentd.providers.text import BAD_JSON
@@ -37,7 +37,7 @@ def may_serve(model: Model, listed: ServerModel | None) -> bool:
 
 def is_cloud(model: Model) -> bool:
     """There a model has its whole context."""
-    return names_a_service(model.id) or urlsplit(model.base_url).hostname == "ollama.com"
+    return names_ollamas_cloud(model.id) or urlsplit(model.base_url).hostname == "ollama.com"
 
 
 async def is_remote(client: ModelClient, model: Model) -> bool | None:

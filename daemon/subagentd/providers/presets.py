@@ -12,6 +12,8 @@ from subagentd.providers.clouds.cloud import CLAUDE_HEADERS, Cloud
 from subagentd.providers.clouds.vertex import VERTEX
 from subagentd.providers.service import Env, Service, is_on
 
+ANY_GOOGLE_KEY = "GOOGLE_API_KEY"
+"""It is often for Maps or the like, so it comes after any key that was given for Gemini."""
 _VERTEX_SWITCHES = ("GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE")
 _CLOUD_IMAGE_MODELS = r".*(claude-|gemini-|gpt-(4o|4\.\d|[5-9]))"
 
@@ -28,7 +30,7 @@ class Preset(Struct, frozen=True):
     image_models: str | None = None
     """Matches the families that take images, for a vendor whose list does not say."""
     sdk_keys: tuple[str, ...] = ()
-    """All the variables that its SDK takes a key from, in that order, if there are several."""
+    """All the variables that its SDK takes a key from, if there are several. The first wins."""
     sdk_headers: dict[str, str | None] = {}
     cloud: Cloud | None = None
 
@@ -91,7 +93,7 @@ PRESETS = {
         _under("/v1beta/openai"),
         vendor="google",
         image_models=r"gemini-",
-        sdk_keys=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        sdk_keys=("GEMINI_API_KEY", ANY_GOOGLE_KEY),
     ),
     "openrouter": Preset("https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", vendor="openrouter"),
     "deepseek": Preset("https://api.deepseek.com", "DEEPSEEK_API_KEY", vendor="deepseek"),

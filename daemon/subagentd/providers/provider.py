@@ -18,7 +18,7 @@ from subagentd.providers.base import Model
 from subagentd.providers.certificates import Certificates
 from subagentd.providers.clouds.login import CloudLogin
 from subagentd.providers.key_command import KeyCommand
-from subagentd.providers.presets import PRESETS
+from subagentd.providers.presets import ANY_GOOGLE_KEY, PRESETS
 from subagentd.providers.service import Env, Header, Service, first_set, headers_from, is_on
 
 _SECRET_HEADER = re.compile(r"auth|key|token|secret|cookie")
@@ -185,7 +185,8 @@ class Provider:
         if self._command:
             return "", self._command.source, self._command
         template = self._entry.api_key or ""
-        if not template and (variable := first_set(env, service.key_variables)):
+        variable = None if template else first_set(env, service.key_variables)
+        if variable and not (variable == ANY_GOOGLE_KEY and self._keys.get(self.name)):
             template = f"${variable}"
         key, missing = self._expand(template, "apiKey", env, secrets)
         if key:

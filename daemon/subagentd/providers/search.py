@@ -1,6 +1,7 @@
 """Finding the provider and model id that a name stands for, for one caller."""
 
 import asyncio
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -19,10 +20,13 @@ from subagentd.providers.names import (
     split_name,
     tie_break,
 )
-from subagentd.providers.presets import PRESETS
+from subagentd.providers.presets import ANY_GOOGLE_KEY, PRESETS
 from subagentd.providers.provider import MissingKey, Provider
 
 Choice = tuple[Provider, str]
+
+# Google's answers to a key that is restricted to other APIs, or whose project lacks this one.
+_FOR_OTHER_APIS = re.compile(r"Requests (to|from) .* are blocked|has not been used in project")
 
 
 class AvailableModels(Struct, frozen=True):
@@ -83,8 +87,14 @@ class ModelSearch:
             max_age = RECHECK_SECONDS if server.local else max_age
             server = await provider.with_key(server, self.env)
             models = await self._lists.get(server, max_age, needed=needed)
-        except (RpcError, ProviderError) as error:
+        except RpcError as error:
             return AvailableModels(provider, ids, fault=error)
+        except ProviderError as error:
+            is_stray = server.key_source == f"${ANY_GOOGLE_KEY}" and _FOR_OTHER_APIS.search(
+                str(error)
+            )
+            fault = MissingKey(provider.name, str(error)) if is_stray else error
+            return AvailableModels(provider, ids, fault=fault)
         ids += [id for id in models if models[id].for_agents and id not in provider.models]
         return AvailableModels(provider, ids, models)
 

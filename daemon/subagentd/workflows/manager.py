@@ -110,7 +110,7 @@ class WorkflowManager:
         async with self._lock(f"workflow {run_id}"):
             if key and (earlier := await self._load(run=run_id)):
                 return earlier.state
-            merges = any(trial.auto_merge for trial in prepared.trials)
+            merges = any(trial.record.auto_merge for trial in prepared.trials)
             head = await asyncio.to_thread(read_head, root) if merges else None
             run = StoredRun(
                 id=run_id,

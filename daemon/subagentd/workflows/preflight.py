@@ -8,7 +8,6 @@ from msgspec.structs import asdict, replace
 
 from subagent_protocol.environment import without_secrets
 from subagent_protocol.errors import ErrorKind, RpcError, quote, suggest
-from subagent_protocol.records import AgentRecord
 from subagent_protocol.settings import Diagnostic
 from subagent_protocol.spelling import fold
 from subagent_protocol.workflows import (
@@ -45,7 +44,7 @@ class Prepared(NamedTuple):
     workflow: Workflow
     inputs: dict[str, str]
     caller: StoredCaller
-    trials: list[AgentRecord]
+    trials: list[Plan]
 
 
 class Preflight:
@@ -97,7 +96,7 @@ class Preflight:
             replace(workflow, limits=with_limits(workflow.limits, request)),
             _inputs(workflow, request.inputs),
             self._stored_caller(request.env, root, plans),
-            [plan.record for plan in plans],
+            plans,
         )
 
     async def caller_for_retry(

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from subagent_protocol import events
 from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagent_protocol.params import Spawn
-from subagent_protocol.records import AgentRecord
 from subagent_protocol.schedules import (
     SKIPPED,
     AddSchedule,
@@ -27,6 +26,7 @@ from subagentd.agents.manager import AgentManager
 from subagentd.agents.registry import AgentRegistry
 from subagentd.config.folders import project_root
 from subagentd.events.bus import EventBus
+from subagentd.planning.each_run import Plan
 from subagentd.planning.planner import Planner
 from subagentd.store.events import Scope
 from subagentd.store.schedules import Entry, ScheduleStore
@@ -152,13 +152,7 @@ class Scheduler:
         plan = await self._planner.first_run(replace(spawn, include_uncommitted=False))
         await self._planner.abandon(plan)
         record, spec = plan.record, plan.spec
-        _require_saved_key(record)
-        if spec.account_variables:
-            message = (
-                f"A schedule cannot use ${spec.account_variables[0]}, which is never stored. "
-                "Unset it, and give its value in models.json or the cloud's own login files."
-            )
-            raise RpcError(ErrorKind.noModel, message)
+        _require_saved_login(plan)
         return Entry(
             replace(
                 schedule, name=record.name, description=record.description, project=record.project
@@ -169,8 +163,8 @@ class Scheduler:
 
     async def _try_workflow(self, schedule: Schedule, request: RunWorkflow) -> Entry:
         prepared = await (await self._workflows.manager()).preflight.prepare(request)
-        for record in prepared.trials:
-            _require_saved_key(record)
+        for plan in prepared.trials:
+            _require_saved_login(plan)
         name = prepared.workflow.name
         schedule.name = schedule.workflow = name
         schedule.description, schedule.project = prepared.workflow.description, prepared.project
@@ -273,10 +267,17 @@ def _key(schedule: Schedule, due: int) -> str:
     return f"schedule {schedule.id} {due} {schedule.last_run or schedule.last_agent}"
 
 
-def _require_saved_key(record: AgentRecord) -> None:
+def _require_saved_login(plan: Plan) -> None:
+    record, spec = plan.record, plan.spec
     if record.key_variable:
         message = (
             f"A schedule cannot use the key in ${record.key_variable}, which is never stored. "
             f"Save it first: subagent auth set {record.model.partition('/')[0]}"
+        )
+        raise RpcError(ErrorKind.noModel, message)
+    if spec.account_variables:
+        message = (
+            f"A schedule cannot use ${spec.account_variables[0]}, which is never stored. "
+            "Unset it, and give its value in models.json or the cloud's own login files."
         )
         raise RpcError(ErrorKind.noModel, message)

@@ -53,3 +53,11 @@ async def test_the_doctor_asks_a_cloud_for_no_list(daemon, rpc, cloud):
     env = daemon.env | AWS | BEDROCK | {"ANTHROPIC_BEDROCK_BASE_URL": cloud.root}
     findings = (await rpc.call("daemon.doctor", env=env))["findings"]
     assert "only a run can test" in str(findings)
+
+
+async def test_a_login_reads_no_config_that_agents_can_write(resolver, repo):
+    env = {"AWS_REGION": "r", "AWS_ACCESS_KEY_ID": "AKIAMADEUP", "AWS_SECRET_ACCESS_KEY": "made-up"}
+    env |= {"AWS_EC2_METADATA_DISABLED": "true", "HOME": str(repo.parent)}
+    resolve = await resolver({})
+    with pytest.raises(RpcError, match="AWS_CONFIG_FILE leads into a project"):
+        await resolve("bedrock/haiku", **env, AWS_CONFIG_FILE=f"~/{repo.name}/aws.ini")
