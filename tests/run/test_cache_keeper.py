@@ -18,9 +18,12 @@ STEP = call("ls") | {"input_tokens": 50_100, "cached_tokens": 50_000, "output_to
 class Run:
     """The state and the transcript, as far as a keeper uses them."""
 
-    def __init__(self, reason=None, has_answered=False, children=(), is_spent=False):
+    def __init__(self, reason=None, has_answered=False, children=(), is_spent=False, turns=1):
         self.record = SimpleNamespace(reason=reason)
-        self.progress = SimpleNamespace(unchecked_outcome=has_answered, children=children)
+        self.progress = SimpleNamespace(
+            unchecked_outcome=has_answered, children=children, turns=turns
+        )
+        self.spec = SimpleNamespace(is_out_of_turns=lambda turns: turns >= 10)
         self.is_spent, self.bills, self.note = is_spent, [], None
         self.keeper = CacheKeeper(self, self, margin=1)  # each refresh is due at once
         self.considered = asyncio.Event()
@@ -91,6 +94,7 @@ async def test_the_last_request_is_repeated_and_billed_while_that_pays(
         {"reason": Reason.QUESTION},
         {"has_answered": True},
         {"is_spent": True},
+        {"turns": 10},
     ],
 )
 async def test_none_is_sent_for_a_person_a_last_check_or_past_a_cap(talk, model, why):

@@ -81,15 +81,31 @@ def test_even_a_free_clearing_leaves_40000_tokens_and_ten_results(tokens):
     assert left >= 40_000 and whole >= 10
 
 
+def test_signatures_do_not_make_results_seem_to_hold_fewer_tokens():
+    clearable, size, signatures = ClearableResults(), 0, 400_000
+    for position, message in enumerate(history := turn(1000) * 80):
+        clearable.add(position, message, size)
+        size += size_of(message)
+    outlook = Outlook(size // 4, size + signatures, 1, NO_CACHE, thinking_size=signatures)
+    left = with_results_cleared(enumerate(history), clearable.worth_clearing(outlook))
+    assert 40_000 <= sum(size_of(message) for _, message in left) // 4 < 42_000
+
+
 def test_results_that_the_model_has_not_seen_stay_however_many():
     assert first_clearing([turn(5000, calls=30)], NO_CACHE) is None
     assert first_clearing([turn(5000, calls=30), turn(1)], NO_CACHE)
 
 
 @pytest.mark.parametrize(
-    "kept", [turn(5000, "ask_parent"), turn(5000, "read", path="cleared:7"), turn(20)]
+    "kept",
+    [
+        turn(5000, "ask_parent"),
+        turn(5000, "read", path="skills/pdf/SKILL.md"),
+        turn(5000, "read", path="cleared:7"),
+        turn(20),
+    ],
 )
-def test_answers_small_results_and_those_asked_for_again_stay(kept):
+def test_answers_skills_small_results_and_those_asked_for_again_stay(kept):
     assert [message for _, message in with_results_cleared(enumerate(kept), 9)] == kept
 
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 import pytest
 
 from tests.formats.make import relocate
+from tests.support.daemon import Refused
 from tests.support.model import HANG, call
 
 BOUND = (
@@ -104,6 +105,32 @@ async def test_results_stay_if_the_setting_is_0(rpc, model, configure):
     model.script += reads(0, 16)
     await rpc.run("the task")
     assert b"cleared:" not in model.bodies[-1]
+    with pytest.raises(Refused, match="counts tokens"):
+        await rpc.call("settings.set", key="compactAt", value=80)
+
+
+async def test_cleared_results_come_back_when_read_is_taken_away(rpc, model, configure):
+    await configure(cost=NO_CACHE)
+    model.script += reads(0, 16)
+    agent = (await rpc.run("the task"))["id"]
+    assert b"cleared:" in model.bodies[-1]
+    await rpc.call("settings.set", key="permissions", value={"deny": ["Read"]})
+    await rpc.call("agents.resume", id=agent, prompt="more")
+    await rpc.wait(agent)
+    assert "read" not in [tool["name"] for tool in model.requests[-1]["tools"]]
+    assert b"cleared:" not in model.bodies[-1]
+
+
+async def test_a_resume_goes_by_the_servers_count_and_not_by_bytes(rpc, model, configure):
+    await configure(cost=NO_CACHE)
+    await rpc.call("settings.set", key="compactAt", value=50_000)
+    model.script += [*reads(0, 16, input_tokens=39_000), {"text": "done", "input_tokens": 39_000}]
+    agent = (await rpc.run("the task"))["id"]
+    ended = model.requests[-1]
+    await rpc.call("agents.resume", id=agent, prompt="more")
+    await rpc.wait(agent)
+    assert len(model.bodies[-1]) > 4 * 60_000
+    assert shared(ended, model.requests[-1]) == len(blocks(ended))
 
 
 async def test_a_warm_cache_is_kept_and_a_cold_one_is_not(daemon, rpc, model, configure):
@@ -133,8 +160,7 @@ async def test_a_summary_is_asked_for_by_adding_to_the_request_and_an_outline_st
 ):
     await configure()
     await rpc.call("settings.set", key="compactAt", value=12_000)
-    replies = [{"text": "NOTES"}, call("write", path="no", content="") | {"text": "NOTES"}]
-    replies += [{"text": "NOTES", "finish": "content_filter"}, {"status": 400}]
+    replies = [{"text": "NOTES"}, {"text": "NOTES", "finish": "content_filter"}, {"status": 400}]
     for reply in replies:
         model.script += [*reads(0, 3), reply]
         record = await rpc.run("the task", thinking="high")
@@ -145,11 +171,18 @@ async def test_a_summary_is_asked_for_by_adding_to_the_request_and_an_outline_st
         summary = blocks(after)[1]["text"]
         assert ("NOTES" in summary) == (reply is replies[0]) != ("[call] read" in summary)
         assert "Pause the task" not in json.dumps(after)
+
+    model.script += [*reads(0, 3), call("write", path="no", content=""), {"text": "NOTES"}]
+    await rpc.run("the task")
+    *_, apart, after = model.requests
+    assert "tools" not in apart and "NOTES" in blocks(after)[1]["text"]
     assert not (repo / "no").exists()
 
-    model.script += [*reads(0, 3), {"status": 401}]
-    record = await rpc.run("the task")
-    assert (record["status"], record["compactionCount"]) == ("error", 0)
+    bad_key = {"error": {"message": "API key expired. Please renew the API key."}}
+    for reply in ({"status": 401}, {"status": 400, "body": bad_key}):
+        model.script += [*reads(0, 3), reply]
+        record = await rpc.run("the task")
+        assert (record["status"], record["compactionCount"]) == ("error", 0)
 
 
 async def test_thinking_that_a_change_made_stale_is_refused_once_and_later_thinking_is_kept(
@@ -178,9 +211,12 @@ async def test_thinking_that_a_change_made_stale_is_refused_once_and_later_think
     agent = (await rpc.run("the task", thinking="high"))["id"]
     assert (await resume(), len(refused)) == (["new"], 1)
     await rpc.call("agents.compact", id=agent)
-    # The refused request uses up a step.
-    await resume({"text": "notes"}, {}, {"text": "done", "thinking": "newer"})
-    assert (await resume(), len(refused)) == (["newer"], 2)
+    await resume({"text": "notes"}, {"text": "done", "thinking": "newer"})
+    assert (await resume(), len(refused)) == (["newer"], 1)
+    model.script += [*reads(0, 14, thinking="old"), {"text": "done", "thinking": "new"}]
+    agent = (await rpc.run("another task", thinking="high"))["id"]
+    # No refused request uses up a step, so one more thought comes after the clearing.
+    assert (await resume(), len(refused)) == (["old", "new"], 1)
 
 
 async def test_bound_thinking_that_a_gateway_refuses_stays_out_after_a_resume(rpc, model):

@@ -92,7 +92,8 @@ class CacheKeeper:
         """A run that has answered, and has only its check left, will most likely end."""
         progress = self._state.progress
         is_at_work = not progress.unchecked_outcome or bool(progress.children)
-        return is_at_work and self._state.record.reason in _SOON_OVER
+        has_turns = not self._state.spec.is_out_of_turns(progress.turns)
+        return is_at_work and has_turns and self._state.record.reason in _SOON_OVER
 
 
 class _Bill:

@@ -66,9 +66,9 @@ class Transcript:
             return list(enumerate(opening))
         start = self._progress.context_from
         messages = await self._load(start, *self._progress.prompts)
-        summaries = [item for item in messages if _is_summary(item[1])]
+        summaries = [item for item in messages if is_summary(item[1])]
         prompts = [item for item in messages if item[0] < start]
-        recent = [item for item in messages[len(prompts) :] if not _is_summary(item[1])]
+        recent = [item for item in messages[len(prompts) :] if not is_summary(item[1])]
         return [*prompts, *summaries[-1:], *recent]
 
     async def recover(self) -> None:
@@ -185,7 +185,7 @@ class Transcript:
             self._state.emit(events.TOOL_END, ended)
 
 
-def _is_summary(message: Message) -> bool:
+def is_summary(message: Message) -> bool:
     return isinstance(message, UserMessage) and message.origin == "summary"
 
 

@@ -30,7 +30,8 @@ CLEARED = (
 )
 _CLEARED_PATH = re.compile(r"cleared:(\d{1,9})")
 _LEAST_RESULT_BYTES = 500  # a few times what stands in for one
-_SUBJECTS = ("path", "command", "pattern", "url")
+_PATHS = ("path", "file_path", "filePath")
+_SUBJECTS = ("command", "pattern", "url", *_PATHS, "description")
 
 
 class CacheRates(NamedTuple):
@@ -56,8 +57,7 @@ def cache_rates(prices: Prices | None, *, has_read_cache: bool) -> CacheRates:
 
 def position_asked_for(arguments: dict[str, object]) -> int | None:
     """That of the cleared result which a `read` names, if it names one."""
-    path = arguments.get("path") or arguments.get("file_path") or arguments.get("filePath")
-    found = _CLEARED_PATH.fullmatch(path) if isinstance(path, str) else None
+    found = _CLEARED_PATH.fullmatch(_first_of(_PATHS, arguments))
     return int(found[1]) if found else None
 
 
@@ -75,22 +75,27 @@ def with_results_cleared(
             yield position, message
 
 
+def _first_of(names: Iterable[str], arguments: dict[str, object]) -> str:
+    return next((str(arguments[name]) for name in names if arguments.get(name)), "")
+
+
 def _arguments(result: ToolResult, calls: list[ToolCall]) -> dict[str, object]:
     return next((call.arguments for call in calls if call.id == result.tool_call_id), {})
 
 
 def _may_go(result: ToolResult, calls: list[ToolCall]) -> bool:
-    """An answer is as good as steering, and what the model asked for again it evidently needs."""
+    """Answers and skills are instructions. What the model asked for again it evidently needs."""
+    given = _arguments(result, calls)
     return (
         output_size(result) >= _LEAST_RESULT_BYTES
         and result.tool_name != "ask_parent"
-        and position_asked_for(_arguments(result, calls)) is None
+        and not _first_of(_PATHS, given).endswith("/SKILL.md")
+        and position_asked_for(given) is None
     )
 
 
 def _stub(position: int, result: ToolResult, calls: list[ToolCall]) -> str:
-    given = _arguments(result, calls)
-    subject = next((str(given[name]) for name in _SUBJECTS if given.get(name)), "")
+    subject = _first_of(_SUBJECTS, _arguments(result, calls))
     what = shorten(" ".join(f"{result.tool_name} {subject[:200]}".split()), 80)
     lines = result.content.count("\n") + (not result.content.endswith("\n"))
     return CLEARED.format(what=what, lines=lines, position=position)
@@ -115,6 +120,8 @@ class Outlook(NamedTuple):
     cached: int | None = None
     """How much would still be read from the cache. By default, all before the first result."""
     is_cold: bool = False
+    thinking_size: int = 0
+    """Signatures take many bytes for few tokens, so they would make results seem to hold fewer."""
 
 
 class ClearableResults:
@@ -150,10 +157,10 @@ class ClearableResults:
 
     def worth_clearing(self, outlook: Outlook) -> int | None:
         """The position before which results should go now, if any should."""
-        tokens, size, turns_left, rates, cached, is_cold = outlook
-        token = size / tokens
-        count = bisect_right(self._freed, (tokens - LEAST_CONTEXT_TOKENS) * token) - 1
-        if count <= 0 or (freed := self._freed[count]) < LEAST_BATCH_TOKENS * token:
+        tokens, size, turns_left, rates, cached, is_cold, thinking_size = outlook
+        spare = (tokens - LEAST_CONTEXT_TOKENS) * (size - thinking_size) / tokens
+        count = bisect_right(self._freed, spare) - 1
+        if count <= 0 or (freed := self._freed[count]) < LEAST_BATCH_TOKENS * size / tokens:
             return None
         rewritten = size - freed - (self._size_before_start if cached is None else cached)
         cost = 0 if is_cold else MARGIN * rewritten * (rates.write - rates.read)

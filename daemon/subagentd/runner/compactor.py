@@ -1,6 +1,7 @@
 """Replacing a run's old turns with notes on them."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Sequence
 
 from subagent_protocol import events
@@ -20,12 +21,15 @@ LEAST_SUMMARISED_BYTES = 2000
 NOTES_TOKENS = 2000
 NO_NOTES = "A summary was refused, cut off or empty, so an outline of the old turns took its place."
 
+# Gemini, xAI and Anthropic say these with HTTP 400.
+_OF_THE_ACCOUNT = re.compile(r"api.?key|credential|organi[sz]ation|\baccount|user location", re.I)
+
 AskAside = Callable[[Conversation], Awaitable[AssistantMessage]]
 """For a reply that is billed, but is no turn of the run."""
 
 
-class _TooLong:
-    """The request for notes, or its answer, did not fit."""
+class _AskApart:
+    """The request for notes or its answer did not fit, or the model went on with its task."""
 
 
 class Compactor:
@@ -59,7 +63,7 @@ class Compactor:
                     self._state.request_compaction(False)
                 return False
             reply = await (self._ask_in_place() if in_place else self._ask_apart(messages[:cut]))
-            if not isinstance(reply, _TooLong):
+            if not isinstance(reply, _AskApart):
                 break
             in_place = False
         notes = (
@@ -72,10 +76,10 @@ class Compactor:
         self._transcript.append(UserMessage(content, "summary", now(), keeps_from))
         count = self._state.record.compaction_count
         self._state.emit(events.COMPACTED, events.Compacted(reason, tokens, count))
-        await self._context.open()
+        await self._context.open_rewritten()
         return True
 
-    async def _ask_in_place(self) -> AssistantMessage | _TooLong | None:
+    async def _ask_in_place(self) -> AssistantMessage | _AskApart | None:
         """The run's own request with one more message, since any other change misses the cache."""
         context = self._context
         tokens = context.tokens
@@ -88,13 +92,13 @@ class Compactor:
             if error.kind not in TOO_LONG:
                 raise
             context.window.refused(error, tokens)
-            return _TooLong()
-        if reply and reply.stop_reason == "length":
+            return _AskApart()
+        if reply and (reply.stop_reason == "length" or reply.calls):
             await context.open()
-            return _TooLong()
+            return _AskApart()
         return reply
 
-    async def _ask_apart(self, messages: Sequence[Message]) -> AssistantMessage | _TooLong | None:
+    async def _ask_apart(self, messages: Sequence[Message]) -> AssistantMessage | _AskApart | None:
         window = self._context.window
         text = await asyncio.to_thread(
             compaction.as_text, messages, window.room * BYTES_A_TOKEN // 2
@@ -107,7 +111,7 @@ class Compactor:
             if error.kind not in TOO_LONG or (size := len(text.encode())) <= LEAST_SUMMARISED_BYTES:
                 raise
             window.refused(error, size // BYTES_A_TOKEN)  # so the next text is half as long
-            return _TooLong()
+            return _AskApart()
 
     async def _unless_refused(self, conversation: Conversation) -> AssistantMessage | None:
         """A bad key or a busy server is no refusal: the notes can be had once that is mended."""
@@ -117,6 +121,7 @@ class Compactor:
             return None
         except ProviderError as error:
             is_bad_request = error.kind == "rejected" and error.status in (400, 422)
-            if is_bad_request or error.kind in ("blocked", "bad_call"):
+            is_refusal = is_bad_request and not _OF_THE_ACCOUNT.search(str(error))
+            if is_refusal or error.kind in ("blocked", "bad_call"):
                 return None
             raise

@@ -152,7 +152,7 @@ class ModelCaller:
     async def _ask(self) -> AssistantMessage:
         await self._transcript.ready_for_request()
         self._context.deliver_mail()
-        sent = self._context.conversation.text_size // BYTES_A_TOKEN
+        text_size = self._context.conversation.text_size
         try:
             reply = await self._complete(self._context.conversation, self._transcript)
         except AnswerCut as cut:
@@ -163,14 +163,14 @@ class ModelCaller:
         self._count_if_uncounted(reply, self._context.conversation.size)
         self.add(reply := self._offer.unwrapped(reply))
         self._keeper.keep(self._context.conversation, reply.usage, self._models.current.prices)
-        usage = reply.usage
-        counted = usage.input + usage.cache_read + usage.cache_write
-        if sent > 3000 and counted < sent // 2:
+        if not self._context.take_count(reply, text_size):
+            counted, sent = (
+                reply.usage.total_tokens - reply.usage.output,
+                text_size // BYTES_A_TOKEN,
+            )
             self._state.note(
                 TRUNCATED.format(counted=counted, sent=sent), once="The server counted"
             )
-        else:
-            self._context.counted(counted + usage.output)
         if reply.stop_details and reply.stop_details.window_full:
             self._context.window.refused(ProviderError("", "overflow"), self._context.tokens)
             self._has_overflowed = True

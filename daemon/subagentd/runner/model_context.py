@@ -9,6 +9,7 @@ from subagentd.providers.client import ModelClient
 from subagentd.providers.usage import BYTES_A_TOKEN
 from subagentd.providers.wire.conversation import Conversation
 from subagentd.run.context import RunContext
+from subagentd.run.transcript import is_summary
 from subagentd.runner import clearing, compaction
 from subagentd.runner.folder_instructions import FolderInstructions, as_sent
 from subagentd.runner.patch_offer import shown_to
@@ -40,6 +41,8 @@ class ModelContext:
         self._opening_size = 0
         self._counted = (0, 0)
         """Tokens by the server's last count, and the conversation's size at that time."""
+        self._was_rewritten = False
+        """Since the last reply, so that no server has counted it as it is."""
         self._limits: dict[int, int] = {}
         """By position, the bytes allowed to messages that did not fit whole."""
         self._last_reply: AssistantMessage | None = None
@@ -54,9 +57,26 @@ class ModelContext:
     def counted(self, tokens: int) -> None:
         self._counted = (tokens, self.conversation.size)
 
+    def take_count(self, reply: AssistantMessage, text_size: int) -> bool:
+        """Just after adding it. False if the server counted too little of that text to believe."""
+        usage, sent = reply.usage, text_size // BYTES_A_TOKEN
+        counted = usage.input + usage.cache_read + usage.cache_write
+        if not counted or (sent > 3000 and counted < sent // 2):
+            return False
+        tokens = counted + usage.output
+        if reply.model != self._models.current.name:  # it counted thinking that is not sent
+            tokens = min(tokens, self.tokens)
+        self.counted(tokens)
+        return True
+
+    @property
+    def _may_clear(self) -> bool:
+        """Without `read`, a cleared result could not be had again."""
+        return bool(self.window.wanted) and "read" in self._offer.by_name
+
     async def history(self) -> tuple[list[int], list[Message]]:
         history, limits = await self._transcript.history(), self._limits
-        end = self._state.progress.omission.results_before
+        end = self._state.progress.omission.results_before if self._may_clear else 0
         messages = [
             shortened(message, limits[at]) if at in limits else message
             for at, message in clearing.with_results_cleared(history, end)
@@ -76,17 +96,35 @@ class ModelContext:
         history = [*zip(positions, compaction.without_repeat(messages), strict=True)]
         omission = self._state.progress.omission
         replies = [at for at, message in history if isinstance(message, AssistantMessage)]
-        is_news = not replies or replies[-1] < omission.since
+        last_reply = max(replies, default=-1)
+        is_news = last_reply < omission.since
+        rewritten_at = max([omission.since, *(at for at, each in history if is_summary(each))])
+        self._was_rewritten = last_reply < rewritten_at
+        counts_hold = not self._limits and (self._may_clear or not omission.results_before)
         last_stale = max((at for at in replies if at < omission.thinking_before), default=None)
         sent = zip(positions, with_situations(history, spec.situations or {}), strict=True)
         for index, (position, message) in enumerate(sent, 1):
             if is_news and position == omission.changed_from:
                 self._mark()
+            text_size = conversation.text_size
             self._put(position, message)
             if position == last_stale:
                 conversation.drop_thinking()
+            if counts_hold and position >= rewritten_at and isinstance(message, AssistantMessage):
+                self.take_count(message, text_size)
             if index % 200 == 0:
                 await asyncio.sleep(0)  # a long history is encoded without holding up the loop
+
+    async def open_rewritten(self, results_before: int = 0) -> None:
+        """After a summary, or to clear the results before that position."""
+        is_stale = self.conversation.binds_thinking
+        if results_before or is_stale:
+            self._state.omit(
+                results_before,
+                thinking_before=self._state.progress.message_count if is_stale else 0,
+                changed_from=self._clearable.start if results_before else None,
+            )
+        await self.open()
 
     async def open_for_new_model(self) -> None:
         self.window = Window(self._models.current, self._state.spec.compact_at)
@@ -97,6 +135,7 @@ class ModelContext:
         position, size = self._state.progress.message_count, self.conversation.size
         if isinstance(message, AssistantMessage):
             self._added_replies += 1
+            self._was_rewritten = False
             if self.conversation.take_thinking_refusal():
                 # What it thinks from now on is valid only as long as that stays out.
                 self._state.omit(thinking_before=position)
@@ -123,13 +162,13 @@ class ModelContext:
             self.conversation.mark()
 
     async def clear_if_it_pays(self) -> None:
-        # Without `read`, a cleared result could not be had again.
-        if self.tokens <= clearing.LEAST_CONTEXT_TOKENS or "read" not in self._offer.by_name:
+        tokens, size = self.tokens, self.conversation.size
+        if tokens <= clearing.LEAST_CONTEXT_TOKENS or self._was_rewritten or not self._may_clear:
             return
-        if self.window.wanted and (end := self._clearable.worth_clearing(self._outlook())):
-            self._state.omit(results_before=end, changed_from=self._clearable.start)
+        if end := self._clearable.worth_clearing(self._outlook()):
             self._state.note(WAS_CLEARED)
-            await self.open()
+            await self.open_rewritten(end)
+            self.counted(tokens * self.conversation.size // size)
             self._state.set_context(self.tokens)
 
     def _outlook(self) -> clearing.Outlook:
@@ -141,6 +180,7 @@ class ModelContext:
             clearing.cache_rates(prices, has_read_cache=self._has_read_cache),
             cached=self._opening_size if style and not style.marks_history else None,
             is_cold=self._is_cache_cold(),
+            thinking_size=self.conversation.thinking_size,
         )
 
     def _turns_left(self) -> float:

@@ -14,6 +14,7 @@ from subagent_protocol.settings import Diagnostic, Settings
 from subagent_protocol.spelling import fold
 from subagentd.config.formats.json_file import BadFile, read_object, write_object
 
+_LEAST_COMPACT_AT = 10_000  # with less, almost every turn would pay for a summary
 _SWITCH = {
     **dict.fromkeys(("on", "true", "yes", "y", "1", "enable", "enabled", "always"), "on"),
     **dict.fromkeys(
@@ -50,7 +51,7 @@ def normalise(key: str, value: Any, *, raise_to_minimum: bool = False) -> Any:
     if raise_to_minimum and minimum and type(value) is int:
         value = max(value, minimum)
     try:
-        return msgspec.to_builtins(msgspec.convert(value, kind, strict=False))
+        held = msgspec.to_builtins(msgspec.convert(value, kind, strict=False))
     except msgspec.ValidationError as error:
         # A runner's entry may hold a key, even when it is mistyped or under another name.
         may_hold_key = key in ("runners", "notify", "permissions", "hooks") or isinstance(
@@ -58,6 +59,9 @@ def normalise(key: str, value: Any, *, raise_to_minimum: bool = False) -> Any:
         )
         shown = "that" if may_hold_key else quote(str(value))
         raise ValueError(f"{key} cannot be {shown}: {error}.") from error
+    if key == "compactAt" and 0 < held < _LEAST_COMPACT_AT:
+        raise ValueError(f"compactAt counts tokens: give {_LEAST_COMPACT_AT} or more, or 0.")
+    return held
 
 
 class SettingsFile:

@@ -6,12 +6,13 @@ from subagentd.util.unicode import encode_json
 
 
 class Body:
-    __slots__ = ("_images", "_separator", "_thinking", "parts", "size")
+    __slots__ = ("_images", "_separator", "_thinking", "parts", "size", "thinking_size")
 
     def __init__(self, *opening: bytes) -> None:
         """`opening` ends inside the list that is to grow."""
         self.parts = list(opening)
         self.size = sum(map(len, opening))
+        self.thinking_size = 0
         self._separator = b""
         # By position, the part that can stand in.
         self._thinking: dict[int, bytes] = {}
@@ -41,17 +42,19 @@ class Body:
         self.add_syntax(b"", separated=True)
         self._thinking[len(self.parts)] = b""
         self.add_syntax(item + b",")
+        self.thinking_size += len(item) + 1
 
     def add_with_thinking(self, item: Json, stand_in: Json) -> None:
         """An item with thinking inside it, and the same without."""
-        self._thinking[len(self.parts)] = self._separator + encode_json(stand_in)
+        plain = self._thinking[len(self.parts)] = self._separator + encode_json(stand_in)
         self.add(item)
+        self.thinking_size += len(self.parts[-1]) - len(plain)
 
     def drop_thinking(self) -> bool:
         dropped, self._thinking = self._thinking, {}
         for position, stand_in in dropped.items():
-            self.size -= len(self.parts[position]) - len(stand_in)
             self.parts[position] = stand_in
+        self.size, self.thinking_size = self.size - self.thinking_size, 0
         return bool(dropped)
 
     def add_images(self, item: Json, stand_in: Json) -> None:

@@ -93,6 +93,16 @@ class Conversation:
         """The part of `size` that every server counts: no thinking, signatures or images."""
         return self._request.text_size
 
+    @property
+    def thinking_size(self) -> int:
+        """The part of `size` that is thinking, with its signatures."""
+        return self._request.thinking_size
+
+    @property
+    def binds_thinking(self) -> bool:
+        """Whether the model is known to refuse thinking once anything before it has changed."""
+        return self._request.binds_thinking
+
     async def complete(self, sink: StreamSink, turn: Turn | None = None) -> AssistantMessage:
         """Ask for the next message, without adding it. Raises ProviderError once retries fail."""
         http = await self._http()

@@ -47,10 +47,16 @@ class RequestOptions:
 
     def may_send(self, name: str, refusal: str) -> bool:
         """Whether to send this option. An error that matches `refusal` will withdraw it."""
-        if name in self._own.refused:
+        if self.is_refused(name):
             return False
         self._sent[name] = refusal
         return True
+
+    def refuse(self, name: str) -> None:
+        self._own.refused |= {name}
+
+    def is_refused(self, name: str) -> bool:
+        return name in self._own.refused
 
     def limit(self, max_tokens: int) -> int:
         return min(max_tokens, self._own.max_tokens or max_tokens)
@@ -82,7 +88,7 @@ class RequestOptions:
             return is_lower
         for name, refusal in reversed(self._sent.items()):
             if re.search(refusal, error, re.I):
-                self._own.refused |= {name}
+                self.refuse(name)
                 del self._sent[name]
                 return True
         return False

@@ -36,10 +36,11 @@ _IMAGE_DROPPED = "(Image left out: the server refused it, or the request was too
 _ROUTING_HEADERS = {"openrouter": "x-session-id", "xai": "x-grok-conv-id"}
 _NOT_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_BOUND = "bound to a different conversation"
 # Signatures can be bound to the key, or to all that came before them, which compaction changes.
 _STALE_THINKING = re.compile(
     r"invalid `?(signature|data)`? in `?(redacted_)?thinking|thinking`? blocks .*cannot be modified"
-    r"|bound to a different conversation"
+    rf"|{_BOUND}"
     r"|encrypted.content.* could not be|without its required following item",
     re.I,
 )
@@ -114,6 +115,14 @@ class Request(ABC):
     @property
     def size(self) -> int:
         return self._body.size
+
+    @property
+    def thinking_size(self) -> int:
+        return self._body.thinking_size
+
+    @property
+    def binds_thinking(self) -> bool:
+        return self._options.is_refused(_BOUND)
 
     @property
     def headers(self) -> dict[str, str]:
@@ -198,6 +207,8 @@ class Request(ABC):
         self._head = None
         if _STALE_THINKING.search(error):
             self.thinking_was_refused = True
+            if _BOUND in error:
+                self._options.refuse(_BOUND)
             return self.drop_thinking()
         return self._options.withdraw(error)
 
