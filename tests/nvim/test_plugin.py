@@ -4,6 +4,7 @@ import pytest
 
 from subagent_protocol.places import Places
 from tests.clients.team import BOSS, SLOW_CHECK, delegate
+from tests.inbox.keyless import lose_key
 from tests.landing.support import work
 from tests.support.model import HANG, call, steps
 from tests.support.needs import require
@@ -245,6 +246,13 @@ async def test_the_inbox_opens_what_needs_the_person(rpc, editor):
     await editor.command("Subagent inbox")
     await editor.sees("question · asker · ", "told")
     await editor.sees("Which?\ngs answers.")
+
+
+async def test_the_inbox_names_the_command_for_a_lost_key(daemon, model, editor):
+    await lose_key(daemon, model)
+    await editor.lua("vim.ui.select = function(items, how, done) done(items[1]) end")
+    await editor.command("Subagent inbox")
+    await editor.sees("Run: subagent auth set mock", "told")
 
 
 async def test_a_summary_has_the_notes_and_the_wait_for_a_provider(rpc, editor):

@@ -1,5 +1,8 @@
 """The dashboard's inbox, against the real daemon."""
 
+import pytest
+
+from tests.inbox.keyless import lose_key
 from tests.landing.support import work
 from tests.support.model import call, steps
 from tests.top.test_dashboard import HOSTILE, SPELLED
@@ -37,3 +40,13 @@ async def test_it_opens_on_the_inbox_and_its_keys_empty_it(top, rpc, repo):
         await rpc.spawn(steps({"text": "More."}))
         await app.shows("i inbox 1")
         assert "STATUS" in app.text
+
+
+@pytest.mark.slow
+async def test_enter_on_a_lost_key_names_the_command(top, daemon, model):
+    await lose_key(daemon, model)
+    async with top(table=False) as app:
+        await app.shows("key", "THE_KEY")
+        assert "enter open" not in app.text
+        app.type("enter")
+        await app.shows("For this one, run: subagent auth set mock")

@@ -42,6 +42,11 @@ class InboxScreen(View):
     def _agent(self) -> Agent | None:
         return self.context.state.agents.get(self._item.id) if self._item else None
 
+    @property
+    def _agent_to_open(self) -> Agent | None:
+        """A conversation is no place to give a key."""
+        return self._agent if self._item and self._item.kind != "key" else None
+
     def draw(self, width: int, height: int) -> list[Line]:
         state, before = self.context.state, self._item
         self._items = items = state.inbox.items
@@ -78,7 +83,7 @@ class InboxScreen(View):
         return [[(one_line(text, width), style)] for text, style in lines]
 
     def hints(self) -> dict[str, str]:
-        opening = {"enter": "open"} if self._agent else {}
+        opening = {"enter": "open"} if self._agent_to_open else {}
         clear = {"c": "clear"} if self._item and self._item.kind not in NEEDS_ANSWER else {}
         acting = agent_actions.available_keys(self._agent)
         return opening | acting | clear | {"i": "table", "q": "quit"}
@@ -94,7 +99,7 @@ class InboxScreen(View):
         self.action_move(len(self._items) * (1 if to_end else -1))
 
     async def action_open(self) -> None:
-        if self._item and self._item.kind != "key" and (agent := self._agent):
+        if self._item and (agent := self._agent_to_open):
             if self._item.kind == "unread":
                 self.action_clear()
             await self.app.push_screen(Conversation(self.context, agent))
