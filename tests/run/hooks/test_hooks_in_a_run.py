@@ -295,3 +295,14 @@ async def test_hooks_see_a_patch_as_edits_and_writes(hooked, repo):
 
     assert seen("before")[:4] == ["Edit README.md", "Write old", "Write new", "Write forbidden"]
     assert seen("after") == ["Edit README.md", "Write new"]
+
+
+async def test_a_guard_that_names_apply_patch_judges_patches_and_no_other_call(hooked, repo):
+    guards = [
+        hook("exit 2 # others", "^(?!Edit|Write)"),
+        hook("! grep -q kept || exit 2", "apply_patch"),
+    ]
+    rpc = await hooked(PreToolUse=guards)
+    patches = [call("apply_patch", input=patch(f"*** Add File: {name}")) for name in ("kept", "a")]
+    _, said = await outputs(rpc, *patches, call("write", path="kept", content="x"))
+    assert ["blocked it" in text for text in said] == [True, False, False]

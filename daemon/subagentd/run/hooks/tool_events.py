@@ -51,6 +51,15 @@ class ToolHooks:
             for tool, own in spellings.items():
                 self._hooks[event, tool] = [h for h, taken in found if taken.intersection(own)]
 
+    def _hooks_for(self, event: HookEvent, part: ToolCall, tool: str) -> list[Hook]:
+        """`part` is a call of `tool`, or one of those that a patch is judged as."""
+        hooks = self._hooks[event, part.name]
+        if tool != APPLY_PATCH:
+            return hooks
+        # By name only: a pattern for "all but Edit and Write" does not mean a patch.
+        named = (hook for hook in self._hooks[event, tool] if tool in (hook.matcher or ""))
+        return hooks + [hook for hook in named if hook not in hooks]
+
     async def around(self, call: ToolCall, act: Act) -> ToolOutput:
         """Carry out a call, unless a guard blocks it. Raises ToolError."""
         said: list[str] = []
@@ -59,10 +68,10 @@ class ToolHooks:
                 arguments = await self._guard_patch(call, said)
                 parts = await asyncio.to_thread(patch_calls.calls_after, call, arguments)
             else:
-                arguments = await self._guard(call, said)
+                arguments = await self._guard(call, call.name, said)
                 parts = [ToolCall(call.id, call.name, arguments)]
             # Now, because a restart repeats a call that was waiting for an approval.
-            after = [await self._ready_to_follow(part) for part in parts]
+            after = [await self._ready_to_follow(part, call.name) for part in parts]
             output = await act(arguments)
         except ToolError as error:
             raise ToolError(self._with(str(error), said)) from error
@@ -71,17 +80,17 @@ class ToolHooks:
             text = await self._follow(part, self._inputs(part, part.arguments), text, hooks, said)
         return TextWithImages(self._with(text, said), images)
 
-    async def _ready_to_follow(self, call: ToolCall) -> list[ReadyHook]:
+    async def _ready_to_follow(self, call: ToolCall, tool: str) -> list[ReadyHook]:
         commands: set[str] = set()
         return [
             await self._runner.ready(hook)
-            for hook in self._hooks["PostToolUse", call.name]
+            for hook in self._hooks_for("PostToolUse", call, tool)
             if await self._is_due(hook, call, call.arguments, commands)
         ]
 
     async def _guard_patch(self, call: ToolCall, said: list[str]) -> dict[str, Any]:
         parts = await asyncio.to_thread(patch_calls.calls_before, call)
-        left = [await self._guard(part, said) for part in parts]
+        left = [await self._guard(part, call.name, said) for part in parts]
         if left == [part.arguments for part in parts]:
             return call.arguments
         try:
@@ -99,11 +108,11 @@ class ToolHooks:
             commands.add(hook.command)
         return hook.command in commands
 
-    async def _guard(self, call: ToolCall, said: list[str]) -> dict[str, Any]:
+    async def _guard(self, call: ToolCall, tool: str, said: list[str]) -> dict[str, Any]:
         """Returns the arguments to run it with."""
         runner, arguments, questions = self._runner, call.arguments, []
         commands: set[str] = set()
-        for hook in self._hooks["PreToolUse", call.name]:
+        for hook in self._hooks_for("PreToolUse", call, tool):
             if not await self._is_due(hook, call, arguments, commands):
                 continue
             ready, inputs = await runner.ready(hook), self._inputs(call, arguments)
