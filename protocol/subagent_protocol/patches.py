@@ -14,6 +14,8 @@ Action = Literal["Add", "Update", "Delete"]
 
 _ACTIONS: dict[str, Action] = {"Add File": "Add", "Update File": "Update", "Delete File": "Delete"}
 _HEADER = re.compile(r"\n\*\*\* ((?:Add|Update|Delete) File|Move to):(.*)")
+# The shell's form of the call, which GPT models also know.
+_HERE_DOCUMENT = re.compile(r"""(?:apply_patch *)?<< *(['"]?)(\w+)\1\n(.*)\n\2""", re.DOTALL)
 _NO_NEWLINE = "\\ No newline at end of file"
 _EXPECTED = {
     None: "'*** Add File: ', '*** Update File: ' or '*** Delete File: ', and a path",
@@ -73,7 +75,9 @@ def only_updates(patch: str) -> bool:
 
 def parse(patch: str) -> list[Section]:
     """Raises BadPatch."""
-    lines = patch.strip().replace("\r\n", "\n").split("\n")
+    text = patch.strip().replace("\r\n", "\n")
+    wrapped = _HERE_DOCUMENT.fullmatch(text)
+    lines = (wrapped[3].strip() if wrapped else text).split("\n")
     if lines[0].rstrip() != BEGIN:
         raise BadPatch(f"the first line must be '{BEGIN}'.")
     if lines[-1] != END:

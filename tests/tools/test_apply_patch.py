@@ -41,6 +41,17 @@ async def test_it_adds_updates_deletes_and_moves_and_modes_stay(call, folder):
     assert [(folder / name).stat().st_mode & 0o777 for name in ("a", "bin/run")] == [0o600, 0o750]
 
 
+async def test_a_file_that_is_moved_over_another_keeps_its_own_mode(call, folder):
+    (folder / "a").chmod(0o700)
+    await call("apply_patch", input=patch("*** Delete File: b\n*** Update File: a\n*** Move to: b"))
+    assert (folder / "b").stat().st_mode & 0o777 == 0o700
+
+
+async def test_a_patch_that_is_run_as_a_command_is_pointed_to_the_tool(call, folder):
+    said = await call("bash", command=f"apply_patch <<'EOF'\n{patch(*MIXED)}\nEOF\necho done")
+    assert "No patch was applied" in said and tree(folder) == FILES
+
+
 async def test_each_section_sees_what_the_earlier_ones_did(call, folder):
     (folder / "link").symlink_to("a")
     (folder / "b").write_bytes(BOM_UTF8 + b"two\r\n")
@@ -84,6 +95,14 @@ async def test_a_failure_midway_leaves_nothing_half_done(refusal, folder, monkey
     monkeypatch.setattr(os, failing, fail_at_the_last_file)
     assert await refusal("apply_patch", input=patch(*MIXED)) == f"No space left: {folder}/bin/run"
     assert tree(folder) == FILES
+
+
+@pytest.mark.skipif(not hasattr(os, "O_TMPFILE"), reason="needs files without names")
+async def test_a_kill_while_the_content_is_written_would_leave_no_file(call, folder, monkeypatch):
+    seen = []
+    monkeypatch.setattr(os, "fsync", lambda _: seen.append(tree(folder)))
+    await call("apply_patch", input=patch(*MIXED[1:3], "*** Add File: c\n+three"))
+    assert seen == [FILES, FILES]
 
 
 async def test_every_path_is_held_to_the_policy(sandboxed, folder, root):

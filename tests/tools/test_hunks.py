@@ -37,6 +37,7 @@ TWINS = b"class A:\n  def f():\n    x\nclass B:\n  def f():\n    x\n    y\n"
         (b"x\nx\n", "-x\n+y\n*** End of File", b"x\ny\n"),
         (b"x\nx\n", "-x\n+1\n@@\n-x\n+2", b"1\n2\n"),
         (b"a\nb\nc\n", "-a\n+A\n b\n@@\n b\n-c\n+C", b"A\nb\nC\n"),
+        (b"\tx\n", "-  x\n+\ty", b"\ty\n"),
         (b" x\nx\n", "-x\n+y", b" x\ny\n"),
         ("\ta \u2014 b  \nc\n".encode(), " a - b\n-c\n+d", "\ta \u2014 b  \nd\n".encode()),
         (b"caf\xe9\nb\n", "-b\n+c", b"caf\xe9\nc\n"),
@@ -66,6 +67,8 @@ def test_a_hunk_changes_its_lines_and_no_other_byte(original, hunks, expected):
         (TWINS, "-    y\n@@\n-class A:", "hunk 2 matches at line 1, but must start at line 8"),
         (TWINS, " class B:\n-  def g():", "differs first at line 5:\n4: class B:\n5:   def f():"),
         (b"caf\xe9\nb\n", "-b\n+\xe9", "not UTF-8"),
+        (b"if a:\n\tx\n\ty\n", "-    x\n+    z", "hunk 1 indents line 2 with '    ', but"),
+        (TWINS, "-y\n+z", "indents line 7 with '', but the file has '    '"),
     ],
 )
 def test_a_hunk_without_one_place_is_refused_with_advice(original, hunks, advice):
@@ -92,6 +95,14 @@ def test_a_hunk_without_one_place_is_refused_with_advice(original, hunks, advice
 def test_a_malformed_patch_is_refused_with_advice(text, advice):
     with pytest.raises(BadPatch, match=advice):
         parse(text)
+
+
+@pytest.mark.parametrize("start", ["apply_patch <<'EOF'", "<<EOF"])
+def test_a_patch_may_come_as_the_shell_takes_it(start):
+    text = patch("*** Add File: f", "+EOF")
+    assert parse(f"{start}\n{text}\nEOF\n") == parse(text)
+    with pytest.raises(BadPatch):
+        parse(f"{start}\n{text}\nEOF\nmake")
 
 
 def test_a_header_in_a_files_text_is_text():

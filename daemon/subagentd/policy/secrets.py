@@ -170,7 +170,7 @@ def refuse_markers(text: str) -> None:
         raise Denied(
             f"Nothing was run: {found[0]} is a mask, not the secret. Commands see real values, so "
             "name the variable or the file instead, as in `. ./.env; tool $NAME`. "
-            "To change a file around a mask, use edit."
+            "To change a file around a mask, use your tool for editing files."
         )
 
 

@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import re
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, UnsetType
 
 from subagent_protocol.approvals import Permission
+from subagent_protocol.patches import BEGIN
 from subagentd.policy.access import Access, note_denial
 from subagentd.policy.addresses import reach_of, without_lookup
 from subagentd.policy.domain_rules import denial_of_domain
@@ -23,6 +25,12 @@ _DESCRIPTION = (
     "Run a command in a new bash, in the working folder, with no input. Returns the last 2000 "
     "lines or 50 KB of stdout and stderr. Jobs started with & live until your run ends; "
     "send their output to a file."
+)
+# GPT models know it as a program too.
+_NO_PATCH_PROGRAM = re.compile(r": apply_?patch: (?:command )?not found$", re.MULTILINE)
+_NOT_PATCHED = (
+    "No patch was applied: there is no such program here. If you have the tool apply_patch, "
+    "call that with the patch."
 )
 
 
@@ -69,6 +77,8 @@ async def _run(arguments: BashArguments, workspace: LocalWorkspace) -> str:
         raise
     if refused := workspace.take_refused_hosts():
         output = with_note(output, _how_to_ask(refused, workspace.access))
+    if BEGIN in arguments.command and _NO_PATCH_PROGRAM.search(output):
+        output = with_note(output, _NOT_PATCHED)
     breach = workspace.take_breach()
     advice = ""
     if released := await workspace.tree.release_busy(output):

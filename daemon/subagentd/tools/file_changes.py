@@ -49,6 +49,7 @@ class Draft:
         self.content: bytes | None = None
         """None for no file."""
         self.mode: int | None = None
+        self._mode_before: int | None = None
         self.version = file_versions.MISSING
         self.names = workspace.files.names(path, self.target)
         self.path = path
@@ -67,7 +68,7 @@ class Draft:
             if not (status.st_mode & 0o222 and os.access(reached, os.W_OK)):
                 raise ToolError(f"{files.in_shell(self.target)} is read-only.")
             self.content = content = file.read(min(status.st_size, MAX_LOADED_BYTES))
-        self.mode = stat.S_IMODE(status.st_mode)
+        self.mode = self._mode_before = stat.S_IMODE(status.st_mode)
         self._status = file_versions.by_status(status)
         self.names = files.names(self.path, location)
         recalled = map(self._workspace.seen.recall, self.names)
@@ -81,6 +82,10 @@ class Draft:
         """An edit of a stale file shows the model nothing of what else has changed."""
         original = self.original
         return not (original and original.is_stale and self.content != original.content)
+
+    def as_write(self) -> FileWrite:
+        before = self.original.content if self.original else None
+        return FileWrite(self.target, self.content, before, self.mode, self._mode_before, self.top)
 
     def require_unchanged(self) -> None:
         """The checkpoint and the sync take long enough for a person to save the file."""
@@ -165,11 +170,7 @@ def _write(drafts: list[Draft]) -> None:
         for draft in drafts:
             draft.require_unchanged()
 
-    writes = [
-        FileWrite(d.target, d.content, d.original.content if d.original else None, d.mode, d.top)
-        for d in drafts
-        if d.original or d.content is not None
-    ]
+    writes = [d.as_write() for d in drafts if d.original or d.content is not None]
     write_all(writes, require_unchanged)
     for draft in drafts:
         if draft.content is not None:

@@ -45,6 +45,7 @@ def apply_hunks(original: bytes, hunks: list[Hunk], mask: Mask) -> bytes:
 
     result, done = [], 0
     for place in places:
+        _require_indentation(place, lines)
         result += lines[done : place.match.at]
         done = place.match.at + place.changed_lines
         result += _changed(lines, place.match.at, done, place.hunk)
@@ -60,6 +61,26 @@ def _require_ascii(hunks: list[Hunk]) -> None:
             "it is not UTF-8, so a hunk can only have lines of ASCII text, also as context. "
             f"Otherwise: {KEEP_ENCODING}"
         )
+
+
+def _require_indentation(place: _Place, lines: list[bytes]) -> None:
+    """A loose match may hide wrong indentation, which the new lines would bring into the file."""
+    added = {_indent(line[1:].encode()) for line in place.hunk.lines if line[0] == "+"}
+    old = (line for line in place.hunk.lines if line[0] != "+")
+    for at, line in enumerate(old, place.match.at):
+        given, real = _indent(line[1:].encode()), _indent(lines[at])
+        if given is None or real is None or line[0] != "-":
+            continue
+        if given != real and given in added:
+            raise ToolError(
+                f"hunk {place.number} indents line {at + 1} with {quote(given.decode())}, but the "
+                f"file has {quote(real.decode())}. Indent the '-' and '+' lines as the file does."
+            )
+
+
+def _indent(line: bytes) -> bytes | None:
+    """None for a blank line."""
+    return line[: len(line) - len(line.lstrip())] if line.strip() else None
 
 
 def _ending(lines: list[bytes], at: int) -> bytes:
@@ -158,8 +179,8 @@ def _require_unique(places: list[_Place], limit: int) -> None:
         if (other := _next_fit(place, end)) >= 0:
             raise ToolError(
                 f"hunk {place.number} fits both at line {match.at + 1} and at line {other + 1}. "
-                "Add lines of context, or name its class or function in an @@ line, or end it "
-                f"with '{END_OF_FILE}'."
+                "Add lines of context, or copy the whole first line of its class or function "
+                f"after @@, or end it with '{END_OF_FILE}'."
             )
         limit = place.anchors[-1].at if place.anchors and not match.block else match.at
 

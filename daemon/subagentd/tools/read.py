@@ -21,7 +21,7 @@ from subagentd.workspace.local.workspace import LocalWorkspace
 
 _MAX_SKIPPED_BYTES = 1 << 30
 _NOT_UTF8 = (
-    "This file is not UTF-8 text: \ufffd stands for bytes that cannot be shown. edit can change "
+    "This file is not UTF-8 text: \ufffd stands for bytes that cannot be shown. You can edit "
     "its ASCII parts. For the rest, use bash (file, iconv)."
 )
 

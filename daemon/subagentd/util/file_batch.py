@@ -22,8 +22,8 @@ class FileWrite(NamedTuple):
     target: str
     content: bytes | None
     before: bytes | None
-    new_mode: int | None
-    """Of a file that does not exist yet."""
+    mode: int | None
+    mode_before: int | None
     top: OpenFolder | None
 
 
@@ -33,10 +33,16 @@ def write_all(writes: Sequence[FileWrite], last_check: Callable[[], None]) -> No
         commits = []
         for write in writes:
             if write.content is not None:
-                mode = write.new_mode if write.before is None else None
+                mode = write.mode if write.mode != write.mode_before else None
                 if write.before is None:
                     stack.enter_context(_new_folders_removed_on_failure(write))
-                staging = staged(write.target, write.content, exact_mode=mode, top=write.top)
+                staging = staged(
+                    write.target,
+                    write.content,
+                    exact_mode=mode,
+                    top=write.top,
+                    unnamed=len(writes) > 1,
+                )
                 commits.append((write, stack.enter_context(staging)))
         last_check()
         for write in writes:
@@ -51,7 +57,7 @@ def write_all(writes: Sequence[FileWrite], last_check: Callable[[], None]) -> No
 
 def _take_back(write: FileWrite) -> None:
     if write.before is not None:
-        write_exactly_at(write.target, write.before, top=write.top)
+        write_exactly_at(write.target, write.before, exact_mode=write.mode_before, top=write.top)
     else:
         with _removed(write):
             pass

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -68,23 +69,34 @@ def staged(
     *,
     exact_mode: int | None = None,
     top: OpenFolder | None = None,
+    unnamed: bool = False,
 ) -> Iterator[Callable[[], None]]:
-    """Blocks. Writes a temporary file, and yields the function that renames it over the target."""
+    """Blocks. Writes a temporary file, and yields the function that renames it over the target.
+
+    With `unnamed` it has no name until then, where the system can, so a kill leaves nothing behind.
+    """
     parent, name = os.path.split(target)
     temporary = temporary_name()
 
     def commit() -> None:
         with naming(target):
+            if nameless is not None:
+                os.link(f"/proc/self/fd/{nameless}", temporary, dst_dir_fd=folder)
+                unless_committed.callback(os.unlink, temporary, dir_fd=folder)
             os.replace(temporary, name, src_dir_fd=folder, dst_dir_fd=folder)
         unless_committed.pop_all()
 
     with contextlib.ExitStack() as stack, contextlib.ExitStack() as unless_committed:
         with naming(target):
             folder = stack.enter_context(open_folder(parent, create=True, top=top))
-            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-            descriptor = os.open(temporary, flags, new_mode, dir_fd=folder)
-            unless_committed.callback(os.unlink, temporary, dir_fd=folder)
-            with open(descriptor, "wb") as file:
+            descriptor = nameless = _open_unnamed(folder, new_mode) if unnamed else None
+            if descriptor is None:
+                flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+                descriptor = os.open(temporary, flags, new_mode, dir_fd=folder)
+                unless_committed.callback(os.unlink, temporary, dir_fd=folder)
+            else:
+                stack.callback(os.close, descriptor)
+            with open(descriptor, "wb", closefd=nameless is None) as file:
                 with contextlib.suppress(FileNotFoundError):
                     _inherit(descriptor, os.lstat(name, dir_fd=folder))
                 if exact_mode is not None:
@@ -93,6 +105,13 @@ def staged(
                 file.flush()
                 os.fsync(descriptor)
         yield commit
+
+
+def _open_unnamed(folder: int, mode: int) -> int | None:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # not every file system has them
+            return os.open(".", os.O_WRONLY | os.O_TMPFILE, mode, dir_fd=folder)
+    return None
 
 
 def temporary_name() -> str:
