@@ -76,7 +76,7 @@ async def test_they_are_neither_stored_nor_shown_and_must_come_again(daemon, rpc
     await rpc.call("auth.set", provider="openai", key="saved")
     route = {"OPENAI_BASE_URL": model.url}
     secret = {"OPENAI_ORG_ID": "org-hunter2", "OPENAI_CUSTOM_HEADERS": "X-Team: team-hunter2"}
-    env = daemon.env | route | secret
+    env = daemon.env | route | secret | {"IDENTITY_HEADER": "azure-hunter2"}
     refusal = {"status": 400, "body": "no org-hunter2 in team-hunter2"}
     prompt = steps(call("bash", command="env"), HANG | {"times": 1})
     agent = await rpc.spawn(prompt, model="openai/mock", env=env)
@@ -130,3 +130,22 @@ async def test_a_google_key_that_is_for_something_else_is_not_geminis(
         headers("gemini", {"GOOGLE_API_KEY": "g", "GOOGLE_GENAI_USE_VERTEXAI": "True"})
     await keys.set("gemini", "saved")
     assert headers("gemini", {"GOOGLE_API_KEY": "g"}) == {"authorization": "Bearer saved"}
+
+
+@pytest.mark.parametrize("was_set", [False, True])
+async def test_a_restart_from_another_shell_changes_no_account(daemon, rpc, model, was_set):
+    await rpc.call("auth.set", provider="openai", key="saved")
+    daemon.env["OPENAI_BASE_URL"] = model.url
+    daemon.env["OPENAI_ORG_ID"] = "own" * was_set
+    rpc = await daemon.restart()
+    agent = await rpc.spawn(steps(HANG | {"times": 1}), model="openai/mock", env=daemon.env)
+    await model.requested(1)
+    own = dict(daemon.env)
+    del daemon.env["OPENAI_ORG_ID"]
+    daemon.env["OPENAI_PROJECT_ID"] = "another"
+    rpc = await daemon.restart()
+    await rpc.call("auth.offer", env=daemon.env)
+    await rpc.call("auth.offer", env=own)
+    assert (await rpc.wait(agent))["status"] == "completed"
+    sent = [(each.get("openai-organization"), each.get("openai-project")) for each in model.headers]
+    assert sent == [("own" if was_set else None, None)] * 2

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from subagent_protocol.environment import is_secret, with_companions
+from subagent_protocol.environment import is_secret, with_companions, without
 from subagent_protocol.records import AgentRecord
 from subagent_protocol.settings import Settings
 from subagentd.config.keys import KeyStore
@@ -11,7 +11,7 @@ from subagentd.planning.models import ModelFinder
 from subagentd.providers.addresses import URL_VARIABLES, route_variables
 from subagentd.providers.base import Model
 from subagentd.providers.catalog import ModelCatalog
-from subagentd.providers.presets import PRESETS
+from subagentd.providers.presets import ACCOUNT_VARIABLES, CLOUD_KEYS
 from subagentd.run.context import Credentials
 from subagentd.run.spec import AgentSpec
 
@@ -71,11 +71,23 @@ class CredentialSources:
 
     def irreplaceable(self, record: AgentRecord, spec: AgentSpec) -> list[str]:
         """The variables without which a request would still work, but for another account."""
-        names, provider = [*(spec.account_variables or ())], record.model.partition("/")[0]
-        has_login = provider in PRESETS and PRESETS[provider].cloud
-        if record.key_variable and has_login and not self._keys.get(provider):
-            names.append(record.key_variable)
-        return names
+        names = [name for name, is_used in (spec.accounts or {}).items() if is_used]
+        has_saved_key = self._keys.get(record.model.partition("/")[0])
+        return [name for name in names if not (has_saved_key and name in CLOUD_KEYS)]
+
+
+def accounts_of(model: Model, credentials: Credentials) -> dict[str, bool]:
+    return {
+        name: name in model.account_variables or model.key_source == f"${name}"
+        for name in ACCOUNT_VARIABLES
+        if credentials.get(name)
+    }
+
+
+def without_other_accounts(credentials: Credentials, spec: AgentSpec) -> Credentials:
+    """Whoever started the daemon, or handed over a key, may have set more than the run's caller."""
+    others = {*ACCOUNT_VARIABLES}.difference(spec.accounts or (), spec.pass_env or ())
+    return Credentials(without(credentials, others))
 
 
 def routes_without_logins(credentials: Mapping[str, str]) -> dict[str, str]:

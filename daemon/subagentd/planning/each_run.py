@@ -11,7 +11,7 @@ from subagent_protocol.records import AgentRecord
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.planning import inheritance
 from subagentd.planning.caps import asked_caps, caps_for
-from subagentd.planning.credentials import CredentialSources, routes_without_logins
+from subagentd.planning.credentials import CredentialSources, accounts_of, routes_without_logins
 from subagentd.planning.inheritance import Parent
 from subagentd.planning.models import ModelFinder, NoModel
 from subagentd.planning.options import (
@@ -92,7 +92,8 @@ class EachRun:
             lacked = self._credentials.lacked_by_daemon(
                 model.account_variables, finder.credentials, spec.stored_variables
             )
-            spec = replace(spec, account_variables=lacked or UNSET)
+            accounts = accounts_of(model, finder.credentials)
+            spec = replace(spec, account_variables=lacked or UNSET, accounts=accounts or UNSET)
             record.notes += price_notes(model)
             models = finder.chain(model, spec)
         else:

@@ -8,7 +8,7 @@ from functools import partial
 from subagent_protocol.errors import RpcError
 from subagent_protocol.records import AgentRecord, Reason, Status
 from subagent_protocol.settings import Settings
-from subagentd.planning.credentials import CredentialSources
+from subagentd.planning.credentials import CredentialSources, without_other_accounts
 from subagentd.planning.models import NoModel
 from subagentd.providers.provider import MissingKey
 from subagentd.run.context import Credentials, KeyAwaited, Models
@@ -111,7 +111,9 @@ class RecoveredModels:
                 if credentials[name] == without_login:
                     raise MissingKey(self._record.model, f"Resume it with the login in {name}.")
             self._require(self._sources.irreplaceable(self._record, spec), credentials)
-            finder = self._sources.finder(self._settings(), credentials)
+            finder = self._sources.finder(
+                self._settings(), without_other_accounts(credentials, spec)
+            )
             return finder.chain(await finder.find(self._record.model), spec)
         self._require(spec.runner.settings.secrets, credentials)
         return NoModel(spec, credentials)

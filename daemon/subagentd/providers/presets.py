@@ -108,3 +108,12 @@ PRESETS = {
     "xai": Preset("https://api.x.ai/v1", "XAI_API_KEY", vendor="x-ai", image_models=r"grok-[4-9]"),
     "ollama": Preset("http://127.0.0.1:11434/v1", None, ollama_url),
 }
+
+_CLOUDS = [preset.cloud for preset in PRESETS.values() if preset.cloud]
+CLOUD_KEYS = tuple(name for cloud in _CLOUDS for name in cloud.key_variables)
+ACCOUNT_VARIABLES = (
+    *CLOUD_KEYS,
+    *(name for cloud in _CLOUDS for name in cloud.login_variables),
+    *(name for preset in PRESETS.values() for name in preset.sdk_headers),
+)
+"""The secret ones with or without which a request works, but for another account."""

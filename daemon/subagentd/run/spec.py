@@ -59,6 +59,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     """The caller's that need a login, without it."""
     account_variables: tuple[str, ...] | UnsetType = UNSET
     """The names of those that choose its account at the provider, and that the daemon lacks."""
+    accounts: dict[str, bool] | UnsetType = UNSET
+    """Each of ACCOUNT_VARIABLES that its caller had set, and whether its model uses it."""
     pass_env: tuple[str, ...] | UnsetType = UNSET
     """The names of those of its credentials that its commands get."""
     hooks: tuple[Hook, ...] | UnsetType = UNSET

@@ -14,6 +14,8 @@ from subagentd.providers.clouds.cloud import (
 from subagentd.providers.service import Env, Service
 
 _CLAUDE = re.compile(r"claude|sonnet|opus|haiku", re.I)
+_OPENAI_KEYS = ("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY")
+_CLAUDE_KEYS = ("ANTHROPIC_FOUNDRY_API_KEY",)
 
 
 def _service(model_id: str, api: str | None, env: Env) -> Service:
@@ -25,7 +27,7 @@ def _service(model_id: str, api: str | None, env: Env) -> Service:
     return Service(
         *address,
         RESPONSES,
-        ("AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"),
+        _OPENAI_KEYS,
         login=("azure", "https://cognitiveservices.azure.com/.default"),
     )
 
@@ -37,7 +39,7 @@ def _claude(env: Env) -> Service:
     return Service(
         *address,
         MESSAGES,
-        ("ANTHROPIC_FOUNDRY_API_KEY",),
+        _CLAUDE_KEYS,
         CLAUDE_HEADERS,
         bearer="commands",  # they print tokens from Entra
         login=("azure", "https://ai.azure.com/.default"),
@@ -47,5 +49,11 @@ def _claude(env: Env) -> Service:
 AZURE = Cloud(
     "CLAUDE_CODE_USE_FOUNDRY",
     _service,
-    ("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PASSWORD", "AZURE_FEDERATED_TOKEN_FILE"),
+    (*_OPENAI_KEYS, *_CLAUDE_KEYS),
+    (
+        "AZURE_CLIENT_SECRET",
+        "AZURE_CLIENT_CERTIFICATE_PASSWORD",
+        "AZURE_FEDERATED_TOKEN_FILE",
+        "IDENTITY_HEADER",
+    ),
 )

@@ -46,6 +46,10 @@ def _claude_id(model_id: str, env: Env) -> str:
 BEDROCK = Cloud(
     "CLAUDE_CODE_USE_BEDROCK",
     _service,
-    ("AWS_ACCESS_KEY_ID", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    _KEYS,
+    (
+        *("AWS_ACCESS_KEY_ID", "AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+        *("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
+    ),
     _claude_id,
 )

@@ -21,6 +21,7 @@ class Cloud(Struct, frozen=True):
     """The variable with which Claude Code is told to use it."""
     service: Callable[[str, str | None, Env], Service]
     """For a model's id, and the API that models.json gives it. Raises RpcError."""
+    key_variables: tuple[str, ...]
     login_variables: tuple[str, ...]
     """The secret ones among those by which its library chooses an account."""
     claude_id: Callable[[str, Env], str] = lambda model_id, _: model_id

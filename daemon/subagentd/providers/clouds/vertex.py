@@ -53,4 +53,4 @@ def _place(
     return f"{root}/projects/{project}/locations/{region}", source
 
 
-VERTEX = Cloud("CLAUDE_CODE_USE_VERTEX", _service, ("GOOGLE_APPLICATION_CREDENTIALS",))
+VERTEX = Cloud("CLAUDE_CODE_USE_VERTEX", _service, (), ("GOOGLE_APPLICATION_CREDENTIALS",))
