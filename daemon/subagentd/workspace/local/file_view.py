@@ -136,7 +136,9 @@ class FileView:
 
     def open_file(self, path: str) -> OpenFile:
         """Open a regular file for reading."""
-        plain = self.on_host(self._absolute(path))
+        given = self._absolute(path)
+        # Unlike "./", what ".." means depends on the links before it.
+        plain = self.on_host(given if ".." in given else os.path.normpath(given))
         # Most paths hold no link, which the descriptor shows without a look at each part.
         if not (self.reading.path_rules or self.reading.rules.hides(plain)):
             with contextlib.suppress(OSError, Denied):
