@@ -58,7 +58,7 @@ class Window:
 
 
 class FolderCheckpoints:
-    """Methods other than `run` and the properties block, and are called through `run`."""
+    """Methods that are neither async nor properties block, and are called through `run`."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class FolderCheckpoints:
         self.file = file
         self.repository = repository
         self.windows: set[Window] = set()
-        """Changed only through `run`, or while `has_news` is false."""
+        """Changed only through `run`, or as soon as `run_if_news` has returned False."""
         self.uncovered: set[bytes] = set()
         self._pool = pool
         self._skipped = skipped
@@ -84,7 +84,22 @@ class FolderCheckpoints:
 
     async def run(self, work: Callable[[], T]) -> T:
         """One at a time, in a thread, as one transaction."""
+        async with self._lock:
+            return await self._in_thread(work)
 
+    async def run_if_news(self, work: Callable[[], None], is_due: Callable[[], bool]) -> bool:
+        """As `run`, if a scan could find anything or it is due anyway. Returns whether it ran.
+
+        That is decided after the work before it. Else each scan would set off those that wait.
+        """
+        async with self._lock:
+            is_quiet = self._is_current and self._notifier and not self._notifier.has_news
+            if is_quiet and not is_due():
+                return False
+            await self._in_thread(work)
+            return True
+
+    async def _in_thread(self, work: Callable[[], T]) -> T:
         def in_transaction() -> T:
             try:
                 result = work()
@@ -99,15 +114,8 @@ class FolderCheckpoints:
                     self._store.roll_back()
                 raise
 
-        async with self._lock:
-            loop = asyncio.get_running_loop()
-            return await uninterrupted(loop.run_in_executor(self._pool, in_transaction))
-
-    @property
-    def has_news(self) -> bool:
-        """Whether a scan could find anything."""
-        is_watched = self._is_current and not self._lock.locked()
-        return not (is_watched and self._notifier and not self._notifier.has_news)
+        loop = asyncio.get_running_loop()
+        return await uninterrupted(loop.run_in_executor(self._pool, in_transaction))
 
     @property
     def has_events(self) -> bool:

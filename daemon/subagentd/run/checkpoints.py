@@ -8,7 +8,6 @@ import sqlite3
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
 
 from subagentd.checkpoints import forking
 from subagentd.checkpoints.folder import CLOSE_NS, FolderCheckpoints, Window
@@ -24,7 +23,6 @@ from subagentd.workspace.base import WorkspaceError
 from subagentd.workspace.recorder import NO_RECORDER, Contents
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 STORED_COMMAND_CHARS = 2000
 LOOK_SECONDS = CLOSE_NS / 1e9 / 2
@@ -87,14 +85,17 @@ class RunCheckpoints:
             folder.scan()
             open_window()
 
-        # A run's first scan also finds out whether the folder is still the one that is watched.
-        if folder.has_news or not self._has_scanned:
-            await self._or_refuse(scan_and_open)
+        try:
+            # A run's first scan also finds out whether the folder is still the watched one.
+            has_scanned = await folder.run_if_news(scan_and_open, lambda: not self._has_scanned)
+        except (OSError, sqlite3.Error, GitError) as error:
+            raise _not_saved(error) from error
+        if has_scanned:
             self._has_scanned = True
             self._note(LEFT_OUT, folder.uncovered, once=LEFT_OUT)
-            self._note(LOST, earlier.lost if earlier else ())
         else:
             open_window()
+        self._note(LOST, earlier.lost if earlier else ())
         window.began_ns = time.time_ns()
         text = (command or "")[:STORED_COMMAND_CHARS]
         self._state.set_open_command(OpenCommand(window.began_ns, text))
@@ -204,11 +205,12 @@ class RunCheckpoints:
             folder.confirm(window, command, ended_ns)
             close_window()
 
-        try:
-            if folder.has_news or window.suspected:
-                await outwait_shortage(lambda: folder.run(scan_and_close), seconds=SHORTAGE_SECONDS)
-            else:
+        async def attempt() -> None:
+            if not await folder.run_if_news(scan_and_close, lambda: bool(window.suspected)):
                 close_window()
+
+        try:
+            await outwait_shortage(attempt, seconds=SHORTAGE_SECONDS)
         except Exception as error:  # the window stays open, so the next scan makes up for it
             log.warning("A checkpoint of %s failed.", self._root, exc_info=True)
             start = "A checkpoint failed, so undo may miss some changes"
@@ -218,12 +220,6 @@ class RunCheckpoints:
         window.lost.clear()
         self._window = window if stays_open else None
         self._state.set_open_command(OpenCommand(0, "") if stays_open else None)
-
-    async def _or_refuse(self, work: Callable[[], T]) -> T:
-        try:
-            return await self._folder.run(work)
-        except (OSError, sqlite3.Error, GitError) as error:
-            raise _not_saved(error) from error
 
     def _note(self, start: str, paths: Iterable[bytes], once: str = "") -> None:
         if names := listed(map(os.fsdecode, list(paths))):
