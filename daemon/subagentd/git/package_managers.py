@@ -5,10 +5,8 @@ import json
 import os
 import re
 import shutil
-import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from importlib.metadata import distributions
 from pathlib import Path
 
 Env = Mapping[str, str]
@@ -71,6 +69,8 @@ def _mix_needs_install(folder: Path, env: Env) -> bool:
 def _python_needs_install(folder: Path, env: Env) -> bool:
     if any(map(env.get, ("VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT"))):
         return False
+    import tomllib  # late, as few daemons need it
+
     manifest = tomllib.loads(_read(folder / "pyproject.toml"))
     tool = manifest.get("tool", {})
     if (folder / "poetry.lock").exists() or "poetry" in tool:
@@ -95,6 +95,8 @@ def _python_may_have(names: list[str], env: Env) -> bool:
         return False
     if Path(python).parent.name == "shims":  # only its version manager knows which one runs
         return True
+    from importlib.metadata import distributions  # late, as few daemons need it
+
     prefix = Path(python).parents[1]
     prefixes = (prefix, prefix / "local", f"{env.get('HOME', '')}/.local")
     patterns = (f"{glob.escape(str(each))}/lib*/python3*/*-packages" for each in prefixes)

@@ -3,7 +3,6 @@
 import functools
 import json
 import re
-import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +34,8 @@ def load(path: str, *, is_toml: bool) -> SettingsFile | None:
 def _read(path: str, is_toml: bool, _version: object) -> SettingsFile:
     text = Path(path).read_text("utf-8-sig", "replace")
     if is_toml:
+        import tomllib  # late, as few daemons need it
+
         try:
             table = tomllib.loads(text)
         except tomllib.TOMLDecodeError:
