@@ -2,8 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PARALLEL := -n auto --maxprocesses 8 --dist worksteal
+PACKAGES := $(wildcard clients/*/package.json)
+TYPES := clients/typescript/src/protocol.generated.ts
+SOURCES := '*/src/**/*.ts' '!**/*.generated.ts'
 
-.PHONY: demo test test-all lint format docs bench clean
+.PHONY: demo test test-all lint format docs bench clean extensions pi vscode lint-extensions format-extensions
 
 demo: $(VENV)/.installed
 	$(BIN)/subagent demo
@@ -33,8 +36,30 @@ docs: $(VENV)/.installed
 bench: $(VENV)/.installed-test
 	$(BIN)/python -m tests.bench $(ARGS)
 
+# Only the targets for the extensions need Node.
+extensions: $(TYPES)
+	cd clients && npm run --silent build --workspaces --if-present
+
+pi vscode: $(TYPES)
+	cd clients/$@ && npm run --silent build
+
+lint-extensions: $(TYPES)
+	cd clients && for project in */tsconfig.json; do npx tsc -p $$project || exit; done
+	cd clients && npx eslint . && npx prettier --check $(SOURCES)
+
+format-extensions: clients/node_modules/.installed
+	cd clients && npx prettier --log-level warn --write $(SOURCES)
+
 clean:
-	rm -rf $(VENV) dist
+	rm -rf $(VENV) dist clients/node_modules clients/*/node_modules clients/*/dist $(TYPES)
+
+clients/node_modules/.installed: clients/package.json $(PACKAGES)
+	cd clients && npm install --loglevel error
+	@touch $@
+
+$(TYPES): clients/typescript/generate.js $(wildcard protocol/*/*.py) clients/node_modules/.installed | $(VENV)/.installed
+	$(BIN)/python -c 'import json, subagent_protocol.openrpc as o; print(json.dumps(o.document()))' | node $< > $@.new
+	@mv $@.new $@
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.13")'
