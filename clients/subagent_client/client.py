@@ -38,6 +38,7 @@ REPEATABLE = frozenset(
         methods.APPROVALS_LIST,
         methods.AUTH_LIST,
         methods.AUTH_OFFER,
+        methods.CHANGES,
         methods.COMMENT_LIST,
         methods.DAEMON_STATUS,
         methods.DIFF,

@@ -83,6 +83,9 @@ FORK = Method("agents.fork", params.Fork, AgentRecord, "Start an agent from anot
 ANSWER = Method("agents.answer", params.Answer, AgentRecord, "Answer an agent's question.")
 COMPACT = Method("agents.compact", params.AgentRef, AgentRecord, "Compact before the next request.")
 DIFF = Method("agents.diff", params.AgentRef, worktrees.Diff, "Get an agent's changes.")
+CHANGES = Method(
+    "agents.changes", params.AgentRef, worktrees.ChangedFiles, "Get both sides of each change."
+)
 UNDO = Method("agents.undo", undo.Undo, undo.Undone, "Take back an agent's changes to files.")
 MERGE = Method("agents.merge", merges.Merge, merges.Merged, "Check and merge an agent's branch.")
 MERGE_ALL = Method(

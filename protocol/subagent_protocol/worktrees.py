@@ -1,5 +1,7 @@
 """Reviewing, merging and removing an isolated agent's work."""
 
+from typing import Literal
+
 from subagent_protocol.params import AgentRef
 from subagent_protocol.records import Diffstat
 from subagent_protocol.wire import Wire
@@ -16,6 +18,32 @@ class Diff(Wire):
     base: str
     diffstat: Diffstat
     patch: str
+    truncated: bool
+    unsure: list[str] = []
+    left_out: list[str] = []
+
+
+class ChangedFile(Wire):
+    """A new file has no `before`, and a deleted one no `after`. With `omitted` it has neither.
+
+    `oldPath` is there for a rename, and `modes` has git's old and new mode if they differ.
+    """
+
+    path: str
+    old_path: str | None = None
+    before: str | None = None
+    after: str | None = None
+    modes: list[str] = []
+    omitted: Literal["binary", "tooLarge", "notFetched"] | None = None
+
+
+class ChangedFiles(Wire):
+    """What `agents.diff` compares, as whole texts of up to 2 MiB each and 8 MiB in all.
+
+    `truncated` says that there are more than these 1,000. `unsure` and `leftOut` are as in `Diff`.
+    """
+
+    files: list[ChangedFile]
     truncated: bool
     unsure: list[str] = []
     left_out: list[str] = []

@@ -6,6 +6,7 @@ import pytest
 
 from subagent_protocol.merges import Merged
 from subagent_protocol.records import Worktree
+from subagentd.git import review
 from subagentd.git.landing import moving, proposals
 from subagentd.git.landing import target as targets
 from subagentd.git.landing.proposals import Wish
@@ -37,8 +38,8 @@ class Job:
         self.record = await self.trees.manager.open_for_person(self.plan, self.record)
         return self
 
-    async def diff(self):
-        return await self.trees.manager.diff(self.plan, self.record)
+    async def diff(self, view=review.compare):
+        return await self.trees.manager.diff(self.plan, self.record, view)
 
     async def merge(self, squash=False, into=None, force=False):
         """What a round of the merge queue does with git, for one agent."""

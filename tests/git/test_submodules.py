@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from subagentd.git.changed_files import changed_files
 from subagentd.policy import protected
 from tests.git.support import branches, commit, files_on, refused
 from tests.support.repo import git, make_repo, write_files
@@ -47,6 +48,8 @@ async def test_nested_work_is_shown_saved_resumed_merged_and_kept(trees, repo):
     objects = set(repo.rglob("objects/??/*"))
     patch = (await job.diff()).patch
     assert "+++ b/lib/b\n" in patch and "+++ b/lib/deep/d\n" in patch
+    texts = {file.path: file.after for file in (await job.diff(changed_files)).files}
+    assert texts["lib/deep/d"] == "loose\n" and texts["lib"].startswith("Subproject commit ")
     assert set(repo.rglob("objects/??/*")) == objects
 
     assert (await job.save()).diffstat.files == 4 and status(repo) == ""

@@ -1,11 +1,10 @@
-"""An agent's changes to a folder, as a patch. All of it blocks."""
+"""An agent's changes to a folder. All of it blocks."""
 
 import os
 import stat
 import tempfile
 from typing import IO
 
-from subagent_protocol.records import Diffstat
 from subagent_protocol.worktrees import Diff
 from subagentd.checkpoints.folder import FolderCheckpoints
 from subagentd.checkpoints.merge import scratch_git
@@ -16,10 +15,12 @@ from subagentd.checkpoints.versions import Change, Version
 from subagentd.git import review
 
 
-def diff(folder: FolderCheckpoints, agent: str) -> Diff:
+def diff(
+    folder: FolderCheckpoints, agent: str, view: review.View[review.Shown], nothing: review.Shown
+) -> review.Shown:
     """Less what has been undone, and what others did to the same files between its changes."""
     if not folder.file.exists():
-        return Diff(None, "", Diffstat(), "", False)
+        return nothing
     store, net, unsure, left_out = folder.store, [], [], []
     histories = by_path(each for each in store.changes_of(agent) if not each.is_undone)
     for path, history in histories.items():
@@ -37,8 +38,10 @@ def diff(folder: FolderCheckpoints, agent: str) -> Diff:
         stream.seek(0)
         git("init", "--quiet", "--bare", "--template=")
         git("fast-import", "--quiet", stdin=stream)
-        found = review.compare(git, None, "old", "new")
-    found.base, found.unsure, found.left_out = "", shown(unsure), shown(left_out)
+        found = view(git, None, "old", "new", None)
+    if isinstance(found, Diff):
+        found.base = ""
+    found.unsure, found.left_out = shown(unsure), shown(left_out)
     return found
 
 

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.records import Worktree
-from subagent_protocol.worktrees import Diff
 from subagentd.git import branches, child_branches, leftovers, removal, review
 from subagentd.git.command import Git, GitError, listed
 from subagentd.git.planning import make_plan, throwaway_plan
@@ -335,8 +334,10 @@ class WorktreeManager:
         except (GitError, OSError) as error:
             note(valid_text(f"The parent's worktree did not get the new {branch}: {error}."))
 
-    async def diff(self, plan: TreePlan, worktree: Worktree) -> Diff:
-        return await self.with_tree(plan, worktree, "Could not compare", Tree.diff)
+    async def diff(
+        self, plan: TreePlan, worktree: Worktree, view: review.View[review.Shown]
+    ) -> review.Shown:
+        return await self.with_tree(plan, worktree, "Could not compare", lambda t: t.diff(view))
 
     async def take_in_changes(self, plan: TreePlan, worktree: Worktree) -> None:
         """Before a merge: save what a person has changed in a tree that stayed."""

@@ -3,10 +3,12 @@
 import contextlib
 import re
 from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
 
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.records import Diffstat
-from subagent_protocol.worktrees import Diff
+from subagent_protocol.worktrees import ChangedFiles, Diff
 from subagentd.git import branches, lineage, partial_clone, submodule_branches, submodules
 from subagentd.git.command import Git, GitError, joined, listed
 from subagentd.git.landing import ledger
@@ -15,6 +17,10 @@ from subagentd.git.tree_state import TreeState, TreeStore
 from subagentd.util.unicode import valid_text
 
 MAX_PATCH_BYTES = 2 << 20
+
+Shown = TypeVar("Shown", Diff, ChangedFiles)
+View = Callable[[Git, str | None, str, str, TreeState | None], Shown]
+"""A way to show a change, given its branch and its two sides."""
 
 
 def diffstat(git: Git, old: str, new: str, state: TreeState | None = None) -> Diffstat:
@@ -33,13 +39,13 @@ def own_diffstat(git: Git, state: TreeState, tip: str) -> Diffstat:
     return diffstat(git, lineage.own_base(git, state, tip), tip, state)
 
 
-def diff(git: Git, store: TreeStore, state: TreeState, branch: str | None, tip: str) -> Diff:
-    return compare(git, branch, *_preview(store, state, tip, git.objects), state)
+def diff(
+    git: Git, store: TreeStore, state: TreeState, branch: str | None, tip: str, view: View[Shown]
+) -> Shown:
+    return view(git, branch, *_preview(store, state, tip, git.objects), state)
 
 
-def compare(
-    git: Git, branch: str | None, base: str, new: str, state: TreeState | None = None
-) -> Diff:
+def compare(git: Git, branch: str | None, base: str, new: str, state: TreeState | None) -> Diff:
     patch = b""
     for its, before, after, folder in submodules.comparisons(git, state, base, new):
         unreadable = partial_clone.unreadable_changes(its, before, after)

@@ -8,7 +8,6 @@ import subprocess
 from pathlib import Path
 
 from subagent_protocol.records import Diffstat, Worktree
-from subagent_protocol.worktrees import Diff
 from subagentd.git import (
     branches,
     given_files,
@@ -258,7 +257,7 @@ class Tree:
             return f"it has changes that git does not take, in {listed(paths)}"
         return None
 
-    def diff(self) -> Diff:
+    def diff(self, view: review.View[review.Shown]) -> review.Shown:
         state, new = self.state, self.state.start
         tip = branches.tip_of(self.git, state.branch)
         with scratch_objects(self.git, self.layout.scratch) as git:
@@ -266,7 +265,7 @@ class Tree:
                 new = self._as_commit(git)[1]
             if tip and new == state.start and (not self.holds_work or self.visits.is_at_rest):
                 new = tip
-            return review.diff(git, self.store, state, state.branch if tip else None, new)
+            return review.diff(git, self.store, state, state.branch if tip else None, new, view)
 
     def _as_commit(self, git: Git) -> tuple[Snapshot, str]:
         current = snapshot.of_tree(git, self.state, self.layout)

@@ -2,12 +2,14 @@
 
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.params import AgentRef
-from subagent_protocol.records import AgentRecord, Worktree
-from subagent_protocol.worktrees import Diff
+from subagent_protocol.records import AgentRecord, Diffstat, Worktree
+from subagent_protocol.worktrees import ChangedFiles, Diff
 from subagentd.agents.registry import AgentRegistry
 from subagentd.checkpoints import patch
 from subagentd.checkpoints.manager import Checkpoints
+from subagentd.git.changed_files import changed_files
 from subagentd.git.manager import WorktreeManager
+from subagentd.git.review import Shown, View, compare
 from subagentd.git.tree_plan import TreePlan
 from subagentd.run.checkpoints import checkpoint_root
 from subagentd.run.spec import AgentSpec
@@ -22,13 +24,19 @@ class Review:
         self._worktrees = worktrees
 
     async def diff(self, reference: AgentRef) -> Diff:
+        return await self._show(reference, compare, Diff(None, "", Diffstat(), "", False))
+
+    async def changes(self, reference: AgentRef) -> ChangedFiles:
+        return await self._show(reference, changed_files, ChangedFiles([], False))
+
+    async def _show(self, reference: AgentRef, view: View[Shown], nothing: Shown) -> Shown:
         record = await self._registry.snapshot(await self._registry.find(reference))
         state = await self._registry.load(record.id)
         if state.spec.tree:
-            return await self._worktrees.diff(*tree_of(record, state.spec))
+            return await self._worktrees.diff(*tree_of(record, state.spec), view)
         root = checkpoint_root(self._checkpoints, state)
         return await self._checkpoints.use(
-            root, state.spec.env, lambda folder: patch.diff(folder, record.id)
+            root, state.spec.env, lambda folder: patch.diff(folder, record.id, view, nothing)
         )
 
 
