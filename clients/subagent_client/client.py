@@ -96,6 +96,7 @@ class RunOptions(TypedDict, total=False):
     unattended: bool
     stop_on_disconnect: bool
     foreground: bool
+    mcp_servers: list[params.CallersServer]
 
 
 class SpawnOptions(RunOptions, total=False):

@@ -32,6 +32,10 @@ STOPPED = "The daemon was stopped. Start it with `subagent daemon start`."
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["acp"]:
+        # The ACP registry starts an agent with `uvx PACKAGE`, which runs the command of that name.
+        client = os.path.join(os.path.dirname(os.path.realpath(sys.argv[0])), "subagent")
+        os.execv(client, [client, *sys.argv[1:]])
     arguments = _parser().parse_args()
     ready_fd: int | None = arguments.ready_fd
     places = Places.from_env()

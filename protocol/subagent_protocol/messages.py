@@ -88,6 +88,16 @@ class Instructions(Wire):
     text: str
 
 
+class ReplacedFile(Wire):
+    """What a file held before a call overwrote or deleted it, masked. No model gets it.
+
+    `path` is as the call gave it. `text` is null if it was too large to keep, or not text.
+    """
+
+    path: str
+    text: str | None
+
+
 class ToolResult(Wire, tag="toolResult", tag_field="role"):
     """The model gets `instructions` after the content: they apply to what the call touched."""
 
@@ -98,6 +108,7 @@ class ToolResult(Wire, tag="toolResult", tag_field="role"):
     time: Timestamp
     images: tuple[Image, ...] = ()
     instructions: tuple[Instructions, ...] = ()
+    replaced: tuple[ReplacedFile, ...] = ()
 
 
 Message = UserMessage | AssistantMessage | ToolResult

@@ -24,6 +24,18 @@ class Initialize(Params):
     protocol_version: int | None = None
 
 
+class CallersServer(Params, kw_only=True):
+    """An MCP server, as in `mcp.json`, but no `${VAR}` is filled in. It is never stored."""
+
+    name: str
+    type: str = ""
+    command: str = ""
+    args: list[str] = []
+    env: dict[str, str] = {}
+    url: str = ""
+    headers: dict[str, str] = {}
+
+
 class RunOptions(Params, kw_only=True):
     """A bridge that acts for a model sets `caller` to `model`, and can then widen nothing.
 
@@ -32,6 +44,7 @@ class RunOptions(Params, kw_only=True):
     `noCheck` runs it without the check of its type, the settings or its earlier runs.
     With `unattended`, nothing in the run or its children waits for a person.
     With `stopOnDisconnect`, the run and its merge are stopped when this connection closes.
+    `mcpServers` join the user's own, for this run and its children.
     """
 
     prompt: NonBlank
@@ -54,6 +67,7 @@ class RunOptions(Params, kw_only=True):
     unattended: bool = False
     stop_on_disconnect: bool = False
     foreground: bool = False
+    mcp_servers: Annotated[list[CallersServer], Meta(max_length=100)] = []
     caller: Literal["person", "model"] = "person"
     env: Environment | None = None
 
@@ -109,8 +123,8 @@ class Steer(AgentRef, kw_only=True):
 
 
 class Resume(RunOptions, kw_only=True):
-    """What is left out stays as it was, except `foreground`, `approveAll`, `unattended` and
-    `stopOnDisconnect`.
+    """What is left out stays as it was, except `foreground`, `approveAll`, `unattended`,
+    `stopOnDisconnect` and `mcpServers`.
     """
 
     id: Label

@@ -5,7 +5,8 @@ import * as acp from "@agentclientprotocol/sdk";
 
 const [plain, asking, hanging, command, ...args] = process.argv.slice(2);
 const bridge = spawn(command, args, { stdio: ["pipe", "pipe", "inherit"] });
-const stream = acp.ndJsonStream(Writable.toWeb(bridge.stdin), Readable.toWeb(bridge.stdout));
+const [frames, copy] = Readable.toWeb(bridge.stdout).tee();
+const stream = acp.ndJsonStream(Writable.toWeb(bridge.stdin), frames);
 const { agent, client } = acp.methods;
 const seen = { asked: [], stops: [], live: [], loaded: [] };
 let updates = seen.live;
@@ -23,7 +24,10 @@ await acp
     return { outcome: { outcome: "selected", optionId } };
   })
   .connectWith(stream, async (peer) => {
-    seen.hello = await peer.request(agent.initialize, { protocolVersion: acp.PROTOCOL_VERSION });
+    seen.hello = await peer.request(agent.initialize, {
+      protocolVersion: acp.PROTOCOL_VERSION,
+      clientCapabilities: { auth: { terminal: true } },
+    });
     const place = { cwd: process.cwd(), mcpServers: [] };
     const { sessionId } = await peer.request(agent.session.new, place);
     onText = (text) => text === "Hanging." && peer.notify(agent.session.cancel, { sessionId });
@@ -35,6 +39,13 @@ await acp
     await peer.request(agent.session.load, { sessionId, ...place });
     seen.listed = (await peer.request(agent.session.list, {})).sessions.map((s) => s.sessionId);
     seen.sessionId = sessionId;
+    updates = [];
+    await peer.request(agent.session.close, { sessionId });
+    await peer.request(agent.session.resume, { sessionId, ...place });
+    await peer.request(agent.session.setConfigOption, { sessionId, configId: "thinking", value: "low" });
+    await peer.request(agent.session.delete, { sessionId });
+    seen.left = (await peer.request(agent.session.list, {})).sessions;
   });
 bridge.stdin.end();
+seen.frames = (await new Response(copy).text()).trim().split("\n").map((line) => JSON.parse(line));
 console.log(JSON.stringify(seen));

@@ -122,8 +122,7 @@ async def sends_context_and_refuses_the_rest(editor, rpc, model):
 
 
 async def offers_types_as_modes(editor, rpc):
-    unused = schema.McpServerStdio(name="unused", command="/bin/false", args=[], env=[])
-    opened = await editor.agent.new_session(cwd=editor.cwd, mcp_servers=[unused])
+    opened = await editor.agent.new_session(cwd=editor.cwd, mcp_servers=[])
     session, modes = opened.session_id, opened.modes
     assert modes.current_mode_id == "general-purpose"
     assert {mode.id for mode in modes.available_modes} == {"general-purpose", "Explore", "Plan"}

@@ -1,6 +1,7 @@
 import pytest
 
 from subagentd.tools.base import ToolError
+from subagentd.workspace.base import TextWithReplaced
 from tests.workspace.fixtures import *  # noqa: F403
 
 
@@ -16,7 +17,8 @@ def call(workspace):
     """Runs a tool, and checks the bounds that hold for every result."""
 
     async def call(tool, **arguments):
-        return checked(await workspace.call_tool(tool, arguments))
+        output = await workspace.call_tool(tool, arguments)
+        return checked(output.text if isinstance(output, TextWithReplaced) else output)
 
     return call
 

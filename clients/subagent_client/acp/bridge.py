@@ -8,22 +8,25 @@ from typing import Any, cast
 import acp
 from acp import schema
 
+from subagent_client.acp.choices import ChoicesFile, remove_old_choices
 from subagent_client.acp.content import prompt_text
 from subagent_client.acp.errors import NOT_FOUND, invalid, translated
+from subagent_client.acp.handshake import LOGIN, greeting
+from subagent_client.acp.mcp_servers import sort_servers
 from subagent_client.acp.session import Session, id_of, new_id
 from subagent_client.acp.slash_commands import offer_commands
 from subagent_client.client import Client
 from subagent_client.printable import one_line
 from subagent_client.transport import remote_folder
-from subagent_protocol import __version__, methods, params
-from subagent_protocol.errors import quote
+from subagent_protocol import methods, params
+from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagent_protocol.records import AgentRecord
-
-DEFAULT_MODE = "general-purpose"
+from subagent_protocol.worktrees import Remove
 
 
 async def serve(client: Client) -> None:
     """Until the editor closes stdin."""
+    await asyncio.to_thread(remove_old_choices)
     bridge = Bridge(client)
     try:
         # The SDK answers "method not found" for what an agent leaves out.
@@ -44,43 +47,62 @@ class Bridge:
     async def close(self) -> None:
         for offer in self._offers:
             offer.cancel()
-        await asyncio.gather(*(session.close() for session in self._sessions.values()))
+        await asyncio.gather(*(session.stop_following() for session in self._sessions.values()))
 
-    async def initialize(self, **_: Any) -> schema.InitializeResponse:
-        return schema.InitializeResponse(
-            protocol_version=1,
-            agent_info=schema.Implementation(name="subagentd", version=__version__),
-            auth_methods=[],
-            agent_capabilities=schema.AgentCapabilities(
-                load_session=True,
-                prompt_capabilities=schema.PromptCapabilities(embedded_context=True),
-                session_capabilities=schema.SessionCapabilities(
-                    list=schema.SessionListCapabilities()
-                ),
-            ),
-        )
+    async def initialize(
+        self, client_capabilities: schema.ClientCapabilities | None = None, **_: Any
+    ) -> schema.InitializeResponse:
+        return greeting(client_capabilities)
 
-    async def new_session(self, cwd: str, **_: Any) -> schema.NewSessionResponse:
+    async def authenticate(self, method_id: str, **_: Any) -> None:
+        """Some editors ask after a login in a terminal, which has left nothing to do."""
+        if method_id != LOGIN:
+            raise invalid(f"There is no login method {quote(method_id)}.")
+
+    async def new_session(
+        self, cwd: str, mcp_servers: list[Any] | None = None, **_: Any
+    ) -> schema.NewSessionResponse:
         session_id = new_id()
+        session = Session(self._client, self._editor, session_id, _folder(cwd))
         with translated():
-            types = await self._types(cwd)
-        session = self._sessions[session_id] = self._create(session_id, cwd, types)
+            await session.options.begin()
+        self._sessions[session_id] = session
+        session.servers = await asyncio.to_thread(sort_servers, mcp_servers or [], cwd)
         self._offer_commands(session_id, cwd)
-        return schema.NewSessionResponse(session_id=session_id, modes=session.offer_modes(types))
+        return schema.NewSessionResponse(session_id=session_id, **_offers(session))
 
-    async def load_session(self, cwd: str, session_id: str, **_: Any) -> schema.LoadSessionResponse:
+    async def load_session(
+        self, cwd: str, session_id: str, mcp_servers: list[Any] | None = None, **_: Any
+    ) -> schema.LoadSessionResponse:
+        session = await self._reopen(cwd, session_id, mcp_servers, replay=True)
+        return schema.LoadSessionResponse(**_offers(session))
+
+    async def resume_session(
+        self, cwd: str, session_id: str, mcp_servers: list[Any] | None = None, **_: Any
+    ) -> schema.ResumeSessionResponse:
+        session = await self._reopen(cwd, session_id, mcp_servers, replay=False)
+        return schema.ResumeSessionResponse(**_offers(session))
+
+    async def close_session(self, session_id: str, **_: Any) -> None:
+        if session := self._sessions.get(session_id):
+            with translated():
+                await session.close()
+            self._sessions.pop(session_id, None)
+
+    async def delete_session(self, session_id: str, **_: Any) -> None:
+        """The daemon refuses while the agent runs, or has work that is not merged."""
         with translated():
-            types = await self._types(cwd)
-            known = session_id in self._sessions
-            session = self._sessions.setdefault(session_id, self._create(session_id, cwd, types))
             try:
-                await session.load()
-            except Exception:
-                if not known:
-                    self._sessions.pop(session_id, None)
-                raise
-        self._offer_commands(session_id, cwd)
-        return schema.LoadSessionResponse(modes=session.offer_modes(types))
+                record = await self._client.call(methods.GET, params.AgentRef(id=session_id))
+            except RpcError as error:
+                if error.kind is not ErrorKind.notFound:
+                    raise
+            else:
+                if session_id not in (record.id, id_of(record)):  # the start of an id finds one too
+                    raise acp.RequestError(NOT_FOUND, f"There is no session {quote(session_id)}.")
+                await self._client.call(methods.REMOVE, Remove(id=record.id))
+        await self.close_session(session_id)
+        await ChoicesFile(session_id).remove()
 
     async def list_sessions(
         self, cwd: str | None = None, cursor: str | None = None, **_: Any
@@ -99,7 +121,14 @@ class Bridge:
         )
 
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
-        await self._session(session_id).set_mode(mode_id)
+        await self._session(session_id).choose("type", mode_id)
+
+    async def set_config_option(
+        self, session_id: str, config_id: str, value: str | bool, **_: Any
+    ) -> schema.SetSessionConfigOptionResponse:
+        session = self._session(session_id)
+        await session.choose(config_id, value)
+        return schema.SetSessionConfigOptionResponse(config_options=session.options.listed())
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:
         with translated():
@@ -121,13 +150,28 @@ class Bridge:
             return session
         raise acp.RequestError(NOT_FOUND, f"The session {quote(session_id)} is not open. Load it.")
 
-    def _create(self, session_id: str, cwd: str, types: dict[str, str]) -> Session:
-        mode = DEFAULT_MODE if DEFAULT_MODE in types else next(iter(types), DEFAULT_MODE)
-        return Session(self._client, self._editor, session_id, _folder(cwd), mode)
+    async def _reopen(
+        self, cwd: str, session_id: str, servers: list[Any] | None, *, replay: bool
+    ) -> Session:
+        offered = await asyncio.to_thread(sort_servers, servers or [], cwd)
+        known = session_id in self._sessions
+        session = self._sessions.setdefault(
+            session_id, Session(self._client, self._editor, session_id, _folder(cwd))
+        )
+        session.servers = offered
+        try:
+            with translated():
+                await session.load(replay=replay)
+        except Exception:
+            if not known:
+                self._sessions.pop(session_id, None)
+            raise
+        self._offer_commands(session_id, cwd)
+        return session
 
-    async def _types(self, cwd: str) -> dict[str, str]:
-        listed = await self._client.call(methods.TYPES_LIST, params.InProject(_folder(cwd)))
-        return {kind.name: one_line(kind.description) for kind in listed.types if kind.enabled}
+
+def _offers(session: Session) -> dict[str, Any]:
+    return {"modes": session.options.modes(), "config_options": session.options.listed()}
 
 
 def _folder(cwd: str) -> str:

@@ -18,6 +18,7 @@ from subagent_protocol.messages import (
     Message,
     StopReason,
     Thinking,
+    ToolCall,
     ToolResult,
     UserMessage,
 )
@@ -42,12 +43,13 @@ class Conversation:
         self._position = self._turns = self._seq = 0
         self._more = False
         self._text, self._thinking = StreamedText(), StreamedText()
-        self._open_calls: dict[str, str] = {}
+        self._open_calls: dict[str, tuple[str, ToolCall]] = {}
+        """Each with the id that the editor knows it by."""
         self._notes: set[tuple[int, str]] = set()
 
     @property
     def current_call(self) -> str | None:
-        return next(iter(self._open_calls.values()), None)
+        return next((key for key, _ in self._open_calls.values()), None)
 
     async def catch_up(self, record: AgentRecord) -> int:
         """Show all that is stored, and return the seq at which it stood."""
@@ -75,7 +77,8 @@ class Conversation:
             case events.ToolStart(tool_call_id=call):
                 if call not in self._open_calls:
                     await self._show_until(lambda _: call in self._open_calls)
-                if key := self._open_calls.get(call):
+                if call in self._open_calls:
+                    key, _ = self._open_calls[call]
                     await self._send(
                         schema.ToolCallProgress(tool_call_id=key, status="in_progress")
                     )
@@ -141,8 +144,8 @@ class Conversation:
             case AssistantMessage():
                 await self._show_answer(message)
             case ToolResult():
-                if key := self._open_calls.pop(message.tool_call_id, None):
-                    await self._send(tool_calls.ended(key, message))
+                if opened := self._open_calls.pop(message.tool_call_id, None):
+                    await self._send(tool_calls.ended(*opened, message, self._folder))
             case UserMessage(origin="prompt" | "steering"):
                 self._text, self._thinking = StreamedText(), StreamedText()
                 self.last_stop = None
@@ -173,7 +176,8 @@ class Conversation:
         await self._say(self._text.finish(answer.text))
         for call in answer.calls:
             # Some models use one id again and again, and ACP wants each once.
-            key = self._open_calls[call.id] = printable(f"{self._position}-{call.id}")
+            key = printable(f"{self._position}-{call.id}")
+            self._open_calls[call.id] = key, call
             await self._send(tool_calls.announced(key, call, self._folder))
 
     async def _say(self, text: str) -> None:

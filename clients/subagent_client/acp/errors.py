@@ -12,7 +12,9 @@ from subagent_protocol.errors import ErrorKind, RpcError
 INVALID_PARAMS = -32602
 INTERNAL = -32603
 NOT_FOUND = -32002
+LOGIN_NEEDED = -32000
 _CODES = {
+    ErrorKind.noModel: LOGIN_NEEDED,
     ErrorKind.notFound: NOT_FOUND,
     ErrorKind.invalidParams: INVALID_PARAMS,
     ErrorKind.badFolder: INVALID_PARAMS,

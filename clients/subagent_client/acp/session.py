@@ -11,22 +11,23 @@ from acp import schema
 
 from subagent_client import describe
 from subagent_client.acp.conversation import Conversation
-from subagent_client.acp.errors import INTERNAL, invalid, translated
+from subagent_client.acp.errors import INTERNAL, NOT_FOUND, invalid, translated
+from subagent_client.acp.mcp_servers import EditorsServers
+from subagent_client.acp.options import Options
 from subagent_client.acp.permissions import Permissions
 from subagent_client.acp.stop_reasons import TurnEnding, closing_notes, stop_reason
-from subagent_client.client import Client
+from subagent_client.client import Client, RunOptions
 from subagent_client.family import Family
 from subagent_client.pending import open_approvals, request_text
 from subagent_client.printable import one_line
 from subagent_protocol import events, methods, params
 from subagent_protocol.approvals import Approval
-from subagent_protocol.errors import ErrorKind, RpcError, quote, suggest
+from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagent_protocol.records import AgentRecord, Check, Question, Reason, Status
 
 
 def new_id() -> str:
-    """An editor needs the id before there is an agent. It becomes the agent's name, so the bridge
-    has nothing to store."""
+    """An editor needs the id before there is an agent. It becomes the agent's name."""
     return f"editor-{os.urandom(6).hex()}"
 
 
@@ -39,12 +40,13 @@ def _is_ours(name: str) -> bool:
 
 
 class Session:
-    def __init__(self, client: Client, editor: acp.Client, id: str, cwd: str, mode: str) -> None:
-        self.mode = mode
+    def __init__(self, client: Client, editor: acp.Client, id: str, cwd: str) -> None:
+        self.options = Options(client, id, cwd)
+        self.servers = EditorsServers([], [])
         self._client, self._editor, self._id, self._cwd = client, editor, id, cwd
         self._agent: str | None = None
-        self._run = 0
-        self._offered: dict[str, str] = {}
+        self._run = self._prompted_run = 0
+        self._muted = False
         self._conversation = Conversation(client, self._send)
         self._question: Question | None = None
         self._follower: asyncio.Task[None] | None = None
@@ -53,28 +55,32 @@ class Session:
         # Requests take effect in the order sent, so a cancel finds the agent being spawned.
         self._in_order = asyncio.Lock()
 
-    async def load(self) -> None:
+    async def load(self, *, replay: bool) -> None:
         async with self._in_order:
             record = await self._find()
-            await self.close()
+            if not await self.options.restore(record):
+                message = f"Nothing is left of the session {quote(self._id)}. Start a new one."
+                raise acp.RequestError(NOT_FOUND, message)
+            await self.stop_following()
             self._conversation, self._question = Conversation(self._client, self._send), None
             if not record:
-                await self._conversation.note(
-                    "Nothing is stored here. A prompt starts a new agent."
-                )
                 return
-            self._agent, self._run, self.mode = record.id, record.run, record.type
-            await self._conversation.catch_up(record)
-            if record.status.ended:
-                await self._finish(record)
-            else:
-                self._follow(record)
+            self._agent, self._run, self._muted = record.id, record.run, not replay
+            try:
+                await self._conversation.catch_up(record)
+                if record.status.ended:
+                    await self._finish(record)
+                else:
+                    self._follow(record)
+            finally:
+                self._muted = False
 
     async def prompt(self, text: str) -> schema.StopReason:
         async with self._in_order:
             self._conversation.typed_here.append(text)
             try:
                 turn = await self._deliver(text)
+                self._prompted_run = self._run
             except Exception:
                 with contextlib.suppress(ValueError):
                     self._conversation.typed_here.remove(text)
@@ -92,35 +98,40 @@ class Session:
                 self._cancelled = self._turn
                 await self._client.abort(self._agent)
 
-    def offer_modes(self, types: dict[str, str]) -> schema.SessionModeState:
-        """The modes, from types and their descriptions. The agent's own may have gone since."""
-        self._offered = types | {self.mode: types.get(self.mode, "")}
-        modes = [
-            schema.SessionMode(id=name, name=one_line(name), description=description)
-            for name, description in self._offered.items()
-        ]
-        return schema.SessionModeState(current_mode_id=self.mode, available_modes=modes)
-
-    async def set_mode(self, mode: str) -> None:
-        if mode not in self._offered:
-            raise invalid(f"There is no agent type {quote(mode)}.{suggest(mode, self._offered)}")
+    async def choose(self, option: str, value: str | bool) -> None:
         async with self._in_order:
-            if self._agent and mode != self.mode:
-                await self._send(schema.CurrentModeUpdate(current_mode_id=self.mode))
+            kind = self.options.chosen.type
+            if option == "type" and self._agent and value != kind:
+                await self._show_options()
                 raise invalid(
-                    f"This agent began as {self.mode}, and an agent keeps its type."
-                    f" Start a new session for {mode}."
+                    f"This agent began as {kind}, and an agent keeps its type."
+                    f" Start a new session for {one_line(str(value))}."
                 )
-            self.mode = mode
+            await self.options.choose(option, value)
+            if self.options.chosen.type != kind:
+                await self._show_options()  # an editor may show the type both ways
 
     async def close(self) -> None:
-        """Stop following. The agent goes on."""
+        """Stops a run that this editor has prompted, and not one that it only watches."""
+        async with self._in_order:
+            if self._agent and self._following and self._prompted_run == self._run:
+                await self._client.abort(self._agent)
+            await self.stop_following()
+            self._end_turn("cancelled")
+
+    async def stop_following(self) -> None:
+        """The agent goes on."""
         if self._follower:
             self._follower.cancel()
             await asyncio.wait([self._follower])
 
     async def _send(self, update: Any) -> None:
-        await self._editor.session_update(session_id=self._id, update=update)
+        if not self._muted:
+            await self._editor.session_update(session_id=self._id, update=update)
+
+    async def _show_options(self) -> None:
+        await self._send(schema.CurrentModeUpdate(current_mode_id=self.options.chosen.type))
+        await self._send(schema.ConfigOptionUpdate(config_options=self.options.listed()))
 
     async def _find(self) -> AgentRecord | None:
         try:
@@ -149,25 +160,32 @@ class Session:
                 return turn
         if self._follower:
             await asyncio.wait([self._follower])
-        if record:
-            record = await self._client.resume(record.id, text, foreground=True)
-        else:
-            record = await self._spawn(text)
+        shown = self.options.listed()
+        record = await self._begin_run(record, text)
         self._agent, self._run = record.id, record.run
-        if record.type != self.mode:
-            self.mode = record.type
-            await self._send(schema.CurrentModeUpdate(current_mode_id=self.mode))
         self._follow(record)
-        return self._open_turn()
+        turn = self._open_turn()
+        await self.options.began(record)
+        if self.options.listed() != shown:
+            await self._show_options()
+        return turn
 
-    async def _spawn(self, text: str) -> AgentRecord:
-        request = params.Spawn(
-            prompt=text,
-            cwd=self._cwd,
-            type=self.mode,
-            name=self._id,
+    async def _begin_run(self, record: AgentRecord | None, text: str) -> AgentRecord:
+        while self.servers.notes:
+            await self._conversation.note(self.servers.notes.pop(0))
+        chosen = self.options.chosen
+        options = RunOptions(
+            model=chosen.model,
+            thinking=chosen.thinking,
             foreground=True,
-            env=self._client.environment(),
+            mcp_servers=self.servers.usable,
+        )
+        if record:
+            return await self._client.resume(record.id, text, **options)
+        await self.options.require_type()
+        env = self._client.environment()
+        request = params.Spawn(
+            prompt=text, cwd=self._cwd, type=chosen.type, name=self._id, env=env, **options
         )
         return await self._client.call(methods.SPAWN, request)
 

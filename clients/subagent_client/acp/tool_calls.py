@@ -1,7 +1,7 @@
 """How an editor is shown a tool call: its kind, its file and its diff."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -44,33 +44,32 @@ def announced(key: str, call: ToolCall, folder: str) -> schema.ToolCallStart:
         raw_input=_printable_values(call.arguments),
     )
     if call.name == patches.APPLY_PATCH:
-        diffs = [
-            schema.FileEditToolCallContent(
-                type="diff", path=_absolute(given, folder), old_text=old, new_text=new
-            )
-            for given, old, new in _patch_changes(call)
-        ]
+        diffs = _diffs(call, folder, {})
         paths = dict.fromkeys(diff.path for diff in diffs)
         update.locations = [schema.ToolCallLocation(path=path) for path in paths]
         update.content = [*diffs]
-    elif given := _text(call.arguments, "path", "file_path", "filePath"):
-        path = _absolute(given, folder)
+    elif given := _path_in(call):
         offset = call.arguments.get("offset")
         line = offset if type(offset) is int and 0 < offset < 1 << 32 else None
-        update.locations = [schema.ToolCallLocation(path=path, line=line)]
-        update.content = [
-            schema.FileEditToolCallContent(type="diff", path=path, old_text=old, new_text=new)
-            for old, new in _changes(call)
-        ]
+        update.locations = [schema.ToolCallLocation(path=_absolute(given, folder), line=line)]
+        update.content = [*_diffs(call, folder, {})]
     return update
 
 
-def ended(key: str, result: ToolResult) -> schema.ToolCallProgress:
+def ended(key: str, call: ToolCall, result: ToolResult, folder: str) -> schema.ToolCallProgress:
     status: schema.ToolCallStatus = "failed" if result.is_error else "completed"
     update = schema.ToolCallProgress(tool_call_id=key, status=status)
     # Content replaces what is there: a diff stays only if the change was made.
     if result.is_error or KINDS.get(result.tool_name) != "edit":
         update.content = [verbatim(result.content)]
+    elif result.replaced:
+        old = {_absolute(each.path, folder): each.text for each in result.replaced}
+        # With no old text, a diff would say that the file is new.
+        unknown = [path for path, text in old.items() if text is None]
+        update.content = [
+            *(diff for diff in _diffs(call, folder, old) if diff.path not in unknown),
+            *(verbatim(f"No diff for {path}: it was too large, or not text.") for path in unknown),
+        ]
     return update
 
 
@@ -90,8 +89,29 @@ def _absolute(path: str, folder: str) -> str:
     return printable(os.path.normpath(os.path.join(folder, expand_home(path, os.environ))))
 
 
+def _path_in(call: ToolCall) -> str | None:
+    return _text(call.arguments, "path", "file_path", "filePath")
+
+
+def _diffs(
+    call: ToolCall, folder: str, replaced: Mapping[str, str | None]
+) -> list[schema.FileEditToolCallContent]:
+    """`replaced` has what files held before, which is known once the call has ended."""
+    if call.name == patches.APPLY_PATCH:
+        changes = list(_patch_changes(call))
+    else:
+        changes = [(_path_in(call) or "", old, new) for old, new in _changes(call)]
+    left, diffs = dict(replaced), []
+    for given, old, new in changes:
+        path = _absolute(given, folder)
+        old = old or left.pop(path, old)
+        diffs.append(
+            schema.FileEditToolCallContent(type="diff", path=path, old_text=old, new_text=new)
+        )
+    return diffs
+
+
 def _patch_changes(call: ToolCall) -> Iterator[tuple[str, str | None, str]]:
-    """A patch does not say what a deleted file held, so that is an empty diff."""
     try:
         sections = patches.parse(patches.patch_in(call.arguments))
     except patches.BadPatch:

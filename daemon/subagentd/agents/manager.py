@@ -383,6 +383,7 @@ class AgentManager:
         if parent := self._live[asked_by.record.id] if asked_by else None:
             parent.state.add_child(plan.record.id)
         state = RunState(plan.record, plan.spec, plan.progress, self._store, self._bus)
+        state.callers_servers = parent.state.callers_servers if parent else plan.callers_servers
         agent = self._registry.add(state, plan.models, group, parent)
         agent.submit(plan.messages)
         self._on_admit(agent)

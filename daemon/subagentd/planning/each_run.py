@@ -1,12 +1,13 @@
 """The last step of a plan, which is the same for a spawn, a resume and a fork."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from subagent_protocol.messages import UserMessage
-from subagent_protocol.params import RunOptions
+from subagent_protocol.params import CallersServer, RunOptions
 from subagent_protocol.records import AgentRecord
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.planning import inheritance
@@ -35,6 +36,7 @@ class Plan(NamedTuple):
     progress: Progress
     models: ModelSource
     messages: list[UserMessage]
+    callers_servers: Sequence[CallersServer] = ()
 
 
 class EachRun:
@@ -69,6 +71,10 @@ class EachRun:
             merge=merge_choice(request, spec.merge),
             unattended=asker.unattended or UNSET,
             stop_on_disconnect=asker.stop_on_disconnect or UNSET,
+            has_callers_servers=(
+                parent.spec.has_callers_servers if parent else bool(request.mcp_servers)
+            )
+            or UNSET,
             proxies=routes_without_logins(finder.credentials) or UNSET,
             fallback_models=spec.fallback_models
             if request.fallback_models is None
@@ -109,4 +115,5 @@ class EachRun:
         progress = replace(progress, approve_all=request.approve_all)
         if parent:
             progress = inheritance.with_consent_of(parent.progress, progress)
-        return Plan(record, spec, progress, models, [await task_message(request, model)])
+        messages = [await task_message(request, model)]
+        return Plan(record, spec, progress, models, messages, request.mcp_servers)

@@ -66,6 +66,7 @@ def refuse_overreach(request: RunOptions) -> None:
     asked = {"foreground": request.foreground, "network": request.network}
     asked |= {"approveAll": request.approve_all, "check": bool(request.check)}
     asked |= {"merge": request.merge, "fix": request.fix, "noCheck": request.no_check}
+    asked["mcpServers"] = bool(request.mcp_servers)
     asked["runner"] = isinstance(request, Spawn) and bool(request.runner)
     asked["attempts"] = isinstance(request, Spawn) and bool(request.attempts)
     if request.caller == "model" and (names := [name for name, value in asked.items() if value]):

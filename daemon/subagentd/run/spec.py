@@ -54,6 +54,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     depth: int = 0
     project: str = ""
     mcp_tools: tuple[str, ...] = ()
+    has_callers_servers: bool | UnsetType = UNSET
+    """Its request had MCP servers, which only `RunState` holds. Unset, never False."""
     runner: RunnerPlan | None = None
     proxies: dict[str, str] | UnsetType = UNSET
     """The caller's that need a login, without it."""

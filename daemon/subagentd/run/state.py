@@ -1,6 +1,7 @@
 """RunState: the one place that changes a run's record, spec and progress."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import UNSET
@@ -12,6 +13,7 @@ from subagent_protocol.errors import RpcError
 from subagent_protocol.events import DeltaKind
 from subagent_protocol.messages import AssistantMessage, Message, UserMessage
 from subagent_protocol.notes import EARLIER
+from subagent_protocol.params import CallersServer
 from subagent_protocol.records import (
     AgentRecord,
     Check,
@@ -71,6 +73,8 @@ class RunState:
         self.started_before_restart = record.started_at is not None
         self.earlier_crashes = progress.crash_count if record.status is Status.RUNNING else 0
         self.scope = Scope(record.id, record.project, record.session_id)
+        self.callers_servers: Sequence[CallersServer] = ()
+        """MCP servers from the request. They may hold secrets, so they are never stored."""
         self._store = store
         self._bus = bus
         self._seen_next_turn: dict[str, str] = {}

@@ -19,6 +19,7 @@ from subagentd.tools.base import READS, Tool, ToolContext, ToolError, Traits
 from subagentd.tools.mcp.tool_search import ToolOffer
 from subagentd.tools.typed import note_denied_call
 from subagentd.util.nesting import TOO_DEEP, nests_deeper
+from subagentd.workspace.base import TextWithReplaced
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +106,9 @@ class CallRunner:
                 output = await run.hooks.tools.around(call, lambda given: tool.run(given, context))
             else:
                 output = await tool.run(call.arguments, context)
+            if isinstance(output, TextWithReplaced):
+                text = self._masked(output.text)
+                return ToolResult(call.id, call.name, text, False, now(), replaced=output.replaced)
             text, images = (output, ()) if isinstance(output, str) else output
             return ToolResult(call.id, call.name, self._masked(text), False, now(), images)
         except ToolError as error:

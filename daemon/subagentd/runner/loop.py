@@ -28,6 +28,7 @@ WRAP_UP = (
     "You have reached your turn limit. Start nothing new. Within {grace} more turn(s), give your "
     "final answer: what you found or changed, and what remains."
 )
+SERVERS_GONE = "The daemon restarted, so the editor's MCP servers are missing until the next run."
 SAY_SOMETHING = "Your reply was empty. Go on with the task, or give your final answer."
 
 
@@ -52,8 +53,11 @@ class TurnLoop:
         state, spec = context.state, context.state.spec
         if not (patterns := spec.offered_mcp_tools):
             return await self._run(context, [])
+        if spec.has_callers_servers and not state.callers_servers:
+            state.note(SERVERS_GONE, SERVERS_GONE)
+        secrets = context.models.credentials
         async with self._mcp.open(
-            patterns, spec.project, context.workspace, context.models.credentials, state.note
+            patterns, spec.project, context.workspace, secrets, state.note, state.callers_servers
         ) as mcp_tools:
             return await self._run(context, mcp_tools)
 

@@ -3,7 +3,6 @@
 import asyncio
 from codecs import BOM_UTF8
 from collections.abc import Mapping
-from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -14,9 +13,11 @@ from subagentd.tools.base import CHANGES, ToolError
 from subagentd.tools.file_changes import Draft, FileChanges, Original
 from subagentd.tools.hunks import apply_hunks
 from subagentd.tools.output import MAX_BYTES, shorten, valid
+from subagentd.tools.replaced_files import with_replaced
 from subagentd.tools.similar_names import suggestion
 from subagentd.tools.text_file import BLOCK_BYTES, KEEP_ENCODING, is_utf8, require_text
 from subagentd.tools.typed import Arguments, LocalTool, TypedTool
+from subagentd.workspace.base import ToolOutput
 from subagentd.workspace.local.file_view import FileView
 from subagentd.workspace.local.workspace import LocalWorkspace
 
@@ -38,14 +39,21 @@ class PatchArguments(Arguments):
 
 
 def apply_patch_tool(changes: FileChanges) -> LocalTool:
-    async def run(arguments: PatchArguments, workspace: LocalWorkspace) -> str:
+    async def run(arguments: PatchArguments, workspace: LocalWorkspace) -> ToolOutput:
         try:
             sections = await asyncio.to_thread(patches.parse, arguments.input)
         except BadPatch as fault:
             raise ToolError(f"Nothing was changed: {fault}") from None
         paths = [path for each in sections for path in (each.path, each.move_to) if path]
-        await changes.apply_all(workspace, paths, partial(_plan, sections, workspace.files))
-        return valid("\n".join(["Success. Changed:", *map(_listed, sections)]))
+        whole: dict[str, Draft] = {}
+
+        def plan(drafts: Mapping[str, Draft]) -> None:
+            _plan(sections, workspace.files, drafts)
+            whole.update({s.path: drafts[s.path] for s in sections if s.action != "Update"})
+
+        await changes.apply_all(workspace, paths, plan)
+        text = valid("\n".join(["Success. Changed:", *map(_listed, sections)]))
+        return await with_replaced(text, whole)
 
     return TypedTool(APPLY_PATCH, _DESCRIPTION, PatchArguments, run, CHANGES)
 

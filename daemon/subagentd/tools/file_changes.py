@@ -106,14 +106,14 @@ class FileChanges:
     def __init__(self) -> None:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def apply(self, workspace: LocalWorkspace, path: str, make: Make) -> int:
-        """Store what `make` returns, and return its size. It gets None for a new file."""
+    async def apply(self, workspace: LocalWorkspace, path: str, make: Make) -> Draft:
+        """Store what `make` returns. It gets None for a new file."""
 
         def plan(drafts: Mapping[str, Draft]) -> None:
             drafts[path].content = make(drafts[path].original)
 
         [draft] = await self.apply_all(workspace, [path], plan)
-        return len(draft.content or b"")
+        return draft
 
     async def apply_all(
         self, workspace: LocalWorkspace, paths: Iterable[str], plan: Plan

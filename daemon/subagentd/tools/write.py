@@ -6,8 +6,10 @@ from subagentd.policy.secrets import Mask
 from subagentd.tools.base import CHANGES, ToolError
 from subagentd.tools.file_changes import FileChanges, Original
 from subagentd.tools.output import valid
+from subagentd.tools.replaced_files import with_replaced
 from subagentd.tools.text_file import KEEP_ENCODING, is_utf8
 from subagentd.tools.typed import Arguments, LocalTool, TypedTool
+from subagentd.workspace.base import ToolOutput
 from subagentd.workspace.local.workspace import LocalWorkspace
 
 
@@ -17,9 +19,10 @@ class WriteArguments(Arguments):
 
 
 def write_tool(changes: FileChanges) -> LocalTool:
-    async def run(arguments: WriteArguments, workspace: LocalWorkspace) -> str:
-        size = await changes.apply(workspace, arguments.path, partial(_content, arguments))
-        return valid(f"Wrote {size} bytes to {arguments.path}.")
+    async def run(arguments: WriteArguments, workspace: LocalWorkspace) -> ToolOutput:
+        draft = await changes.apply(workspace, arguments.path, partial(_content, arguments))
+        text = valid(f"Wrote {len(draft.content or b'')} bytes to {arguments.path}.")
+        return await with_replaced(text, {arguments.path: draft})
 
     description = "Create a file, with its folders, or replace all of its content."
     return TypedTool("write", description, WriteArguments, run, CHANGES)

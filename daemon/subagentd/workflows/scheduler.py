@@ -111,6 +111,9 @@ class Scheduler:
             names = "foreground, after, baseFrom, sessionId, idempotencyKey, attempts or caller"
             message = f"A schedule takes no {names}."
             raise RpcError(ErrorKind.invalidParams, message)
+        if spawn and spawn.mcp_servers:
+            message = "A schedule takes no mcpServers: they are never stored. Use mcp.json."
+            raise RpcError(ErrorKind.invalidParams, message)
         if (work := spawn or request.workflow) and work.stop_on_disconnect:
             message = "A schedule takes no stopOnDisconnect: its runs outlive the connection."
             raise RpcError(ErrorKind.invalidParams, message)

@@ -6,7 +6,7 @@ It is cut at the tool call, so that files and processes need not be on the daemo
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from subagent_protocol.messages import Image
+from subagent_protocol.messages import Image, ReplacedFile
 from subagentd.config.rules.definitions import Hook
 from subagentd.policy.access import Access
 from subagentd.policy.env_files import ProjectSecrets
@@ -29,7 +29,12 @@ class TextWithImages(NamedTuple):
     images: tuple[Image, ...]
 
 
-ToolOutput = str | TextWithImages
+class TextWithReplaced(NamedTuple):
+    text: str
+    replaced: tuple[ReplacedFile, ...]
+
+
+ToolOutput = str | TextWithImages | TextWithReplaced
 
 
 class CommandResult(NamedTuple):

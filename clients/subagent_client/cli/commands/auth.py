@@ -10,6 +10,7 @@ from subagent_client.client import Client
 from subagent_client.display import output
 from subagent_client.printable import one_line
 from subagent_protocol import methods, params
+from subagent_protocol.models import ListModels
 from subagent_protocol.wire import Params
 
 
@@ -26,13 +27,41 @@ def set_key(ctx: click.Context, provider: str) -> None:
     """Save a key, from a hidden prompt or stdin."""
     if ctx.args:
         ctx.fail("A key in an argument is seen by other users. Type it when asked, or pipe it in.")
+    _save(provider=provider, key=_read_key(ctx, provider))
+
+
+@auth.command()
+@click.pass_context
+def login(ctx: click.Context) -> None:
+    """Ask for a provider and its key, and save the key."""
+    if not sys.stdin.isatty():
+        ctx.fail("This needs a terminal. Pipe a key into `subagent auth set PROVIDER` instead.")
+    question = "Provider (anthropic, openai, gemini, openrouter or another)"
+    provider = click.prompt(question, err=True).strip()
+    _log_in(provider=provider, key=_read_key(ctx, provider))
+
+
+def _read_key(ctx: click.Context, provider: str) -> str:
     if sys.stdin.isatty():
         key = click.prompt(f"Key for {one_line(provider)}", hide_input=True, err=True)
     else:
         key = read_stdin()
     if not key.strip():
         ctx.fail("The key is empty.")
-    _save(provider=provider, key=key.strip())
+    return key.strip()
+
+
+@with_client("always", lasting=True)
+async def _log_in(client: Client, provider: str, key: str) -> None:
+    """An editor takes the exit status as the answer to whether a prompt can now work."""
+    await save_key(client, provider, key)
+    listed = await client.call(methods.MODELS_LIST, ListModels(env=client.environment()))
+    for fault in listed.faults:
+        output.note(one_line(fault, 1000))
+    if not any(model.name.startswith(f"{provider}/") for model in listed.models):
+        raise click.ClickException(
+            f"{one_line(provider)} offers no model. Check the provider's name and the key."
+        )
 
 
 @with_client()

@@ -64,6 +64,8 @@ class McpServer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
     state: tuple[str, ...] = ()
     sandbox: bool = True
     always_load: bool = False
+    is_callers: bool = False
+    """It came with a request, from an editor that has filled in its own variables."""
 
     @property
     def prefix(self) -> str:
@@ -97,10 +99,10 @@ class McpServer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
             return value
 
         def fill(text: str) -> str:
-            return _VARIABLE.sub(value_of, text)
+            return text if self.is_callers else _VARIABLE.sub(value_of, text)
 
         def fill_word(text: str) -> str:
-            return fill(_HOME.sub(r"\1${HOME:-~}", text))
+            return text if self.is_callers else fill(_HOME.sub(r"\1${HOME:-~}", text))
 
         server = replace(
             self,

@@ -4,7 +4,11 @@ from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+from msgspec.structs import replace
+
 from subagent_protocol.errors import quote
+from subagent_protocol.params import CallersServer
 from subagent_protocol.settings import Diagnostic
 from subagent_protocol.spelling import fold
 from subagentd.config.formats.json_file import BadFile, read_object
@@ -33,6 +37,24 @@ class McpServers(NamedTuple):
             for server in servers
         ]
         return sorted((pair for pair in pairs if pair[1]), key=lambda pair: pair[0].prefix)
+
+    def with_callers(self, given: Sequence[CallersServer]) -> "McpServers":
+        """They count as the user's own. An entry of the user's with the same name is used instead,
+        since only that can say how it is confined."""
+        users = {server.prefix.lower(): server for server in self.users}
+        problems = []
+        for each in given:
+            try:
+                if server := read_server(each.name, msgspec.to_builtins(each)):
+                    users.setdefault(server.prefix.lower(), replace(server, is_callers=True))
+            except ValueError as error:
+                message = f"the MCP server {quote(each.name)} {error}"
+                problems.append(Diagnostic("The editor's settings", message, None, "error"))
+        return self._replace(
+            users=tuple(users.values()),
+            projects=tuple(each for each in self.projects if each.prefix.lower() not in users),
+            diagnostics=(*problems, *self.diagnostics),
+        )
 
 
 def read_servers(path: Path, inherited: McpServers, granted: Container[str] | None) -> McpServers:

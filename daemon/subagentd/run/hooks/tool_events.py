@@ -75,10 +75,11 @@ class ToolHooks:
             output = await act(arguments)
         except ToolError as error:
             raise ToolError(self._with(str(error), said)) from error
-        text, images = (output, ()) if isinstance(output, str) else output
+        output = TextWithImages(output, ()) if isinstance(output, str) else output
+        text = output.text
         for part, hooks in zip(parts, after, strict=True):
             text = await self._follow(part, self._inputs(part, part.arguments), text, hooks, said)
-        return TextWithImages(self._with(text, said), images)
+        return output._replace(text=self._with(text, said))
 
     async def _ready_to_follow(self, call: ToolCall, tool: str) -> list[ReadyHook]:
         commands: set[str] = set()

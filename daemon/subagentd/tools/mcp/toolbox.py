@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from subagent_protocol.errors import quote
+from subagent_protocol.params import CallersServer
 from subagentd.config.mcp import tool_patterns
 from subagentd.config.mcp.server import McpServer
 from subagentd.config.mcp.server_list import McpServers
@@ -127,9 +128,12 @@ class McpToolbox:
         workspace: Workspace,
         secrets: Mapping[str, str],
         note: Note,
+        callers: Sequence[CallersServer] = (),
     ) -> AsyncIterator[list[McpTool]]:
         """The tools, by name. Servers in the workspace end with its last user, so before a save."""
         servers = await self._servers_of(project)
+        if callers:
+            servers = servers.with_callers(callers)
         _note_absent(patterns, servers, note)
         if not (given := servers.given_by(patterns)):
             yield []
@@ -190,7 +194,8 @@ def _spellings(listed: ToolInfo, server: McpServer) -> tuple[str, str]:
 
 
 def _the(server: McpServer) -> str:
-    return f"The MCP server {quote(server.name)}"
+    whose = " (the editor's; an entry of that name in mcp.json replaces it)" * server.is_callers
+    return f"The MCP server {quote(server.name)}{whose}"
 
 
 def _note_absent(patterns: Sequence[str], servers: McpServers, note: Note) -> None:
