@@ -1,0 +1,66 @@
+// What a person does to one agent.
+import { hasEnded, printable, type AgentRecord, type Daemon } from "@subagentd/client";
+import * as vscode from "vscode";
+import { count, title } from "./text";
+import { ask, confirm, inform, warn, withProgress } from "./ui";
+
+export async function message(daemon: Daemon, record: AgentRecord): Promise<void> {
+  const { id, question } = record;
+  if (question) {
+    const answer = await ask(`“${title(record)}” asks: ${question.text}`);
+    await daemon.call("agents.answer", { id, answer });
+    return;
+  }
+  const text = await ask(`${hasEnded(record) ? "Resume" : "Steer"} “${title(record)}”`);
+  // It may have ended while the person typed.
+  if (hasEnded(await daemon.call("agents.get", { id }))) {
+    await daemon.call("agents.resume", { id, prompt: text, env: daemon.environment() }, "always");
+  } else await daemon.call("agents.steer", { id, message: text });
+}
+
+export async function merge(daemon: Daemon, record: AgentRecord): Promise<void> {
+  const name = `“${title(record)}”`;
+  const { comments } = await daemon.call("comments.list", { id: record.id });
+  const unsent = comments.length ? ` You have not sent ${count(comments.length, "comment")}.` : "";
+  const how = await confirm(`Check and merge the work of ${name}?${unsent}`, "Merge", "Squash");
+  const order = { ids: [record.id], squash: how === "Squash", env: daemon.environment() };
+  const { results } = await withProgress(`Merging ${name}…`, daemon.call("merges.add", order));
+  for (const { merged, stayedOut } of results) {
+    if (merged) void inform([`${name} is on ${merged.into}.`, ...(merged.notes ?? [])].join(" "));
+    if (stayedOut) void explain(`${name} stayed out. ${stayedOut.message}`, stayedOut.output);
+  }
+}
+
+async function explain(why: string, output?: string): Promise<void> {
+  if (!(await warn(why, ...(output ? ["Show Output"] : [])))) return;
+  const document = { content: printable(output ?? ""), language: "subagent" };
+  await vscode.window.showTextDocument(await vscode.workspace.openTextDocument(document));
+}
+
+export async function undo(daemon: Daemon, record: AgentRecord): Promise<void> {
+  const where = record.worktree ? "on its branch" : "to your files";
+  await confirm(`Undo the changes of “${title(record)}” ${where}?`, "Undo");
+  const undone = await daemon.call("agents.undo", { id: record.id });
+  const files = count(undone.count, "file");
+  if (!undone.count) void inform("Nothing to undo.");
+  else if (undone.redone) void inform(`Took back the last undo, in ${files}.`);
+  else void inform(`Undid ${files}. A second undo takes that back.`);
+  if (undone.leftOut.length) void warn(`No checkpoint has ${undone.leftOut.join(", ")}.`);
+}
+
+export async function open(daemon: Daemon, record: AgentRecord): Promise<void> {
+  const { path } = await daemon.call("agents.open", { id: record.id });
+  const options = { forceNewWindow: true };
+  await vscode.commands.executeCommand("vscode.openFolder", vscode.Uri.file(path), options);
+}
+
+export async function remove(daemon: Daemon, record: AgentRecord): Promise<void> {
+  const force = ["unmerged", "conflict"].includes(record.landing?.state ?? "");
+  const otherwise = record.worktree
+    ? "What has landed stays."
+    : "Its changes to your files stay, and can no longer be undone.";
+  const loss = force ? "Its unmerged work is deleted." : otherwise;
+  await confirm(`Remove “${title(record)}”? ${loss}`, "Remove");
+  const { commit } = await daemon.call("agents.remove", { id: record.id, force });
+  if (commit) void inform(`Removed “${title(record)}”. Its branch was at ${commit.slice(0, 12)}.`);
+}
