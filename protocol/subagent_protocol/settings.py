@@ -18,16 +18,19 @@ class RunnerSettings(Value, frozen=True, forbid_unknown_fields=True):
     """An ACP agent. `secrets` names variables of the caller's; `state`, paths that it may write.
 
     With `waiveRules` it runs although the settings have rules or hooks that cannot bind it.
+    Without `command` it adjusts the built-in runner of its name. `authMethod` is for ACP's
+    `authenticate`.
     """
 
-    command: Annotated[str, Meta(pattern=r"^(~?/[^\x00]+|[^/\x00]+)$")]
+    command: Annotated[str, Meta(pattern=r"^(~?/[^\x00]+|[^/\x00]*)$")] = ""
     args: list[_Word] = []
     env: dict[_Variable, _Word] = {}
     secrets: list[_Variable] = []
     state: list[_Path] = []
-    network: bool = False
-    start_seconds: Annotated[float, Meta(gt=0, le=3600)] = 60.0
+    network: bool | UnsetType = UNSET
+    start_seconds: Annotated[float, Meta(gt=0, le=3600)] = 180.0
     waive_rules: bool | UnsetType = UNSET
+    auth_method: NonBlank | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         # Settings are stored, and sent to every client.

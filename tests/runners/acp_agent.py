@@ -1,12 +1,14 @@
 """A scripted ACP agent. It plays the `@@steps` of a prompt as the scripted model does.
 
 A step has `text`, `thinking`, a `bash` call, or `hang`; for ACP only, it may have `send` (an
-update, with `fields`), `emit` (text, `times` over), `exit`, `stop` (a stop reason) or `report`
+update, with `fields`), `ask` (about a call), `emit` (text, `times` over), `exit`, `stop` (a stop
+reason) or `report`
 (more fields for the answer). A call with `needs` asks for permission first. Every frame in either
 direction is logged to $ACP_STATE/log.
 
-Arguments: `forgetful` (it loads no session), `mute`, `logged-out` and `banner` (it also takes
-images).
+Arguments: `forgetful` (it loads no session), `mute`, `logged-out` (until `authenticate`), `banner`
+(it also takes images) and `able` (it has models and steering: a step's `steered` waits for a
+message, and is the outcome, which with `late` comes after the prompt's answer).
 """
 
 import json
@@ -19,6 +21,8 @@ OPTIONS = [
     {"optionId": kind, "name": kind, "kind": kind}
     for kind in ("allow_always", "allow_once", "reject_once")
 ]
+MODELS = {"id": "m", "category": "model", "options": [{"options": [{"value": "small"}]}]}
+AFTER_ANSWER = []
 
 
 def log(sender, message):
@@ -84,10 +88,17 @@ def play(session, prompt):
         if "hang" in step:
             assert receive()["method"] == "session/cancel"
             return {"stopReason": "cancelled", **step.get("report", {})}
+        if "steered" in step:
+            reply = {"id": receive()["id"], "result": {"outcome": step["steered"]}}
+            AFTER_ANSWER.append(reply) if "late" in step else send(**reply)
         if "exit" in step:
             sys.exit(step["exit"])
         if "tool" in step:
             run(session, step["args"])
+        elif "ask" in step:
+            asked = {"sessionId": session, "toolCall": step["ask"], "options": OPTIONS}
+            send(id="ask", method="session/request_permission", params=asked)
+            receive()
         elif "send" in step:
             update(session, step["send"], **step["fields"])
         elif "emit" in step:
@@ -111,6 +122,15 @@ def main():
             can = {"loadSession": "forgetful" not in FLAGS}
             can["promptCapabilities"] = {"image": "banner" in FLAGS}
             result = {"protocolVersion": 1, "agentCapabilities": can}
+            result["_meta"] = {"steering": {"supported": "able" in FLAGS}}
+        elif method == "authenticate":
+            FLAGS.remove("logged-out")
+            result = {}
+        elif method == "session/set_config_option":
+            if params["value"] != "small":
+                send(id=request["id"], error={"code": -32602, "message": "Invalid params"})
+                continue
+            result = {}
         elif "logged-out" in FLAGS:
             send(id=request["id"], error={"code": -32000, "message": "Authentication required"})
             continue
@@ -122,7 +142,11 @@ def main():
             result = {}
         else:
             result = play(params["sessionId"], params["prompt"][0]["text"])
+        if "able" in FLAGS and method in ("session/new", "session/load"):
+            result["configOptions"] = [MODELS]
         send(id=request["id"], result=result)
+        while AFTER_ANSWER:
+            send(**AFTER_ANSWER.pop())
 
 
 if __name__ == "__main__":

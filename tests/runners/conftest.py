@@ -43,6 +43,7 @@ def configured(idle_daemon, outsider):
     require("bwrap", "needs bubblewrap")
     runners = {flag: outsider.settings(flag) for flag in ("forgetful", "logged-out")}
     runners["scripted"] = outsider.settings("banner", secrets=["AGENT_API_KEY"])
+    runners["able"] = outsider.settings("able", "logged-out", authMethod="token")
     runners["online"] = outsider.settings(network=True)
     runners["mute"] = outsider.settings("mute", startSeconds=0.5)
     runners["missing"] = outsider.settings(command="no-such-agent")

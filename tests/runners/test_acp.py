@@ -114,7 +114,7 @@ async def test_what_it_cannot_do_is_refused(rpc, configured, repo):
     write_files(configured.home, {f"agents/{n}.md": f"---\n{t}\n---\n" for n, t in types.items()})
     write_files(repo, {".pi/subagents.json": '{"runners": {"theirs": {"command": "true"}}}'})
     for cause, options in {
-        "model, maxTurns": {"model": "mock", "maxTurns": 2},
+        "fallbackModels, maxTurns": {"fallbackModels": ["mock"], "maxTurns": 2},
         "kept off": {"network": False},
         "Only a person": {"caller": "model"},
         "withholds bash": {"type": "no-shell"},

@@ -21,7 +21,7 @@ import pytest
 from tests.support.needs import TOOLS, program, require
 from tests.support.repo import write_files
 
-SECONDS = 300
+SECONDS = 600
 _INSIDE = "SUBAGENTD_TEST_ISOLATED"
 _MODULES = TOOLS / "agents/node_modules"
 _OFFLINE = {

@@ -122,6 +122,7 @@ class Planner:
         if name := request.runner or kind.runner:
             runner = capabilities.plan(name, settings, request, finder.credentials)
             notes += capabilities.fit_type(runner, kind, request, is_child=bool(parent))
+            runner = capabilities.with_wishes(runner, kind)
         else:
             model = await first_model(finder, request, choices, usual_model, notes)
         env = tool_env(request.env, self._daemon_tool_env, model)
@@ -232,7 +233,7 @@ class Planner:
         runner = model = None
         if spec.runner:
             capabilities.require(record, "resume")
-            runner = capabilities.plan(spec.runner.name, settings, request, finder.credentials)
+            runner = capabilities.plan_again(spec.runner, settings, request, finder.credentials)
         else:
             model = await finder.find(request.model or record.model)
         env = tool_env(request.env, spec.env, model)

@@ -127,7 +127,8 @@ class Agent:
             self.requests.answer_question(events.Answered(message, "steering"))
         else:
             self.mailbox.add_steering(message)
-            if self.record.runner:
+            session = self.state.progress.runner_session
+            if session.id and not session.can_steer:
                 self.state.note(STEERING_WAITS)
 
     def notify(self, message: str) -> None:

@@ -24,6 +24,8 @@ class RunnerSession(Value, frozen=True):
     answering: bool = False
     cost: float | UnsetType = UNSET
     """The total that it last reported. It is set once it has reported any usage."""
+    can_steer: bool | UnsetType = UNSET
+    has_models: bool | UnsetType = UNSET
 
 
 class OpenCommand(Value, frozen=True):

@@ -22,6 +22,11 @@ class RunnerPlan(Value, frozen=True):
 
     name: str
     settings: RunnerSettings
+    asked: dict[str, str] | UnsetType = UNSET
+    """The caller's `model` and `thinking`, in the agent's words."""
+    wished: dict[str, str] | UnsetType = UNSET
+    """The type's, which count if the agent offers them."""
+    prefers_login: bool | UnsetType = UNSET
 
 
 class AgentSpec(Value, frozen=True, kw_only=True):

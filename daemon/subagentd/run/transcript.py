@@ -1,5 +1,6 @@
 """One run's conversation: its messages, its open calls, and the answer that is streaming in."""
 
+import asyncio
 from typing import Any
 
 from subagent_protocol import events
@@ -95,6 +96,10 @@ class Transcript:
             self._call_ended(message)
         elif message.origin in ("steering", "daemon", "child"):
             self._state.emit(events.MESSAGE, Said(message.origin, message.content))
+
+    async def wait_for_mail(self) -> None:
+        while not self._mailbox.has_mail:
+            await asyncio.shield(self._mailbox.next_arrival())
 
     def deliver_mail(self) -> list[UserMessage]:
         for message in (messages := self._mailbox.take()):

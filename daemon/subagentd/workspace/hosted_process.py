@@ -16,6 +16,15 @@ _STDERR_PAUSE_SECONDS = 0.005
 _LEAVE_SECONDS = 0.5
 
 
+class OwnSandbox(NamedTuple):
+    """A program's own sandbox, which cannot work inside ours."""
+
+    off: Mapping[str, str]
+    """The variables that it gets inside ours."""
+    trial: Sequence[str] = ()
+    """More arguments, with which it only tries its sandbox. For where that stays on."""
+
+
 class Program(NamedTuple):
     command: str
     args: Sequence[str]
@@ -24,6 +33,8 @@ class Program(NamedTuple):
     network: bool
     works_on: Literal["state", "copy", "whole copy"] = "state"
     """A copy that is not whole lacks the largest entries."""
+    own_sandbox: OwnSandbox | None = None
+    how_to_install: str = ""
 
 
 def prepare_state(paths: Sequence[str], context: PathContext) -> tuple[str, ...]:

@@ -24,7 +24,8 @@ async def steer(client: Client, agent: str, message: str) -> None:
     MESSAGE comes from stdin if it is - or left out.
     """
     record = await client.steer(agent, message)
-    must_wait = record.runner and record.status is not Status.QUEUED
+    lacks = record.runner.lacks if record.runner else ()
+    must_wait = "midTurnSteering" in lacks and record.status is not Status.QUEUED
     when = "once it has answered" if must_wait else "before its next turn"
     output.note(f"{record.id} will get the message {when}.")
 

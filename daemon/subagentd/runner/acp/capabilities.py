@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from subagent_protocol.errors import ErrorKind, RpcError, quote, suggest
 from subagent_protocol.params import RunOptions
 from subagent_protocol.records import AgentRecord, RunnerInfo
-from subagent_protocol.settings import Settings
+from subagent_protocol.settings import RunnerSettings, Settings
 from subagentd.config.agent_types.definition import ALL_TOOLS, READING_TOOLS, WEB_FETCH, AgentType
 from subagentd.config.mcp import tool_patterns
 from subagentd.config.rules.definitions import Hook, Rule, is_from_type
@@ -19,17 +19,10 @@ from subagentd.policy.access import Access
 from subagentd.run.progress import RunnerSession
 from subagentd.run.spec import RunnerPlan
 from subagentd.run.state import RunState
+from subagentd.runner.acp import presets
 
-_LACKS = (
-    *("midTurnSteering", "turnLimits", "toolLists", "modelChoice"),
-    *("compaction", "fork", "subagents", "questions"),
-)
-_UNFIT_OPTIONS = {
-    "model": "model",
-    "thinking": "thinking",
-    "fallback_models": "fallbackModels",
-    "max_turns": "maxTurns",
-}
+_LACKS = ("turnLimits", "toolLists", "compaction", "fork", "subagents", "questions")
+_UNFIT_OPTIONS = {"fallback_models": "fallbackModels", "max_turns": "maxTurns"}
 _REFUSALS = {
     "resume": "cannot load an earlier session, so this agent cannot be resumed. Start a new one.",
     "fork": "keeps its conversation to itself, so this agent cannot be forked.",
@@ -39,8 +32,13 @@ _REFUSALS = {
 
 def declared(name: str, session: RunnerSession) -> RunnerInfo:
     forgets = session.messages_sent and not session.can_reopen
-    lacks = [*_LACKS, *["budgets"] * (session.cost is UNSET), *["resume"] * bool(forgets)]
-    return RunnerInfo(name, tuple(lacks))
+    learned = {
+        "midTurnSteering": not session.can_steer,
+        "modelChoice": not session.has_models,
+        "budgets": session.cost is UNSET,
+        "resume": forgets,
+    }
+    return RunnerInfo(name, (*_LACKS, *(lack for lack, holds in learned.items() if holds)))
 
 
 def remember(state: RunState, session: RunnerSession) -> None:
@@ -55,14 +53,48 @@ def require(record: AgentRecord, feature: str) -> None:
 
 
 def plan(name: str, settings: Settings, request: RunOptions, env: Mapping[str, str]) -> RunnerPlan:
-    if not (found := settings.runners.get(name)):
-        hint = suggest(name, settings.runners) or " Add it to `runners` in your subagents.json."
-        raise RpcError(ErrorKind.invalidParams, f"There is no runner {quote(name)}.{hint}")
+    found = entry = settings.runners.get(name, RunnerSettings())
+    if not entry.command:
+        if not (preset := presets.PRESETS.get(name)):
+            raise _unknown(name, settings)
+        found = presets.adjusted(preset, entry, env)
+    if entry.auth_method and presets.preset_of(found):
+        raise _refusal(name, "takes no `authMethod`, which could overwrite or delete your login.")
+    if request.model and request.caller == "model" and settings.allowed_models:
+        raise _refusal(name, "is not bound by allowedModels, so only a person can name its model.")
     if asked := [shown for field, shown in _UNFIT_OPTIONS.items() if getattr(request, field)]:
         raise _refusal(name, f"cannot honour {', '.join(asked)}.")
     if request.network is False and found.network:
         raise _refusal(name, "has the network by its settings, so this run cannot be kept off it.")
-    return RunnerPlan(name, replace(found, secrets=[each for each in found.secrets if each in env]))
+    return RunnerPlan(
+        name,
+        replace(found, secrets=[each for each in found.secrets if each in env]),
+        asked=_choices(request),
+        prefers_login=name == "claude" and not (entry.command or entry.secrets),
+    )
+
+
+def plan_again(
+    last: RunnerPlan, settings: Settings, request: RunOptions, env: Mapping[str, str]
+) -> RunnerPlan:
+    new = plan(last.name, settings, request, env)
+    return replace(new, asked=(last.asked or {}) | _choices(request), wished=last.wished)
+
+
+def with_wishes(runner: RunnerPlan, kind: AgentType) -> RunnerPlan:
+    return replace(runner, wished=_choices(kind))
+
+
+def _choices(source: RunOptions | AgentType) -> dict[str, str]:
+    return {name: value for name in ("model", "thinking") if (value := getattr(source, name))}
+
+
+def _unknown(name: str, settings: Settings) -> RpcError:
+    if name in settings.runners:
+        return _refusal(name, "is not built in, so its entry in `runners` needs a `command`.")
+    names = [*dict.fromkeys([*presets.PRESETS, *settings.runners])]
+    hint = suggest(name, names) or f" There are {', '.join(names)}. Add others to `runners`."
+    return RpcError(ErrorKind.invalidParams, f"There is no runner {quote(name)}.{hint}")
 
 
 def fit_type(
@@ -82,8 +114,6 @@ def fit_type(
         what = ", ".join(limits)
         raise _refusal(runner.name, f"cannot hold to the type {kind.name}, which {what}.")
     wishes = {
-        "model": kind.model,
-        "thinking": kind.thinking,
         "subagents": kind.allowed_subagents,
         WEB_FETCH: WEB_FETCH in kind.tools,
         "MCP tools": set(tool_patterns.split(kind.mcp_tools)[0]) - {tool_patterns.EVERY},

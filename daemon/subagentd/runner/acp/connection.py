@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar
 
 import msgspec
@@ -35,6 +35,10 @@ class Refused(RunnerFault):
     """It answered with an error."""
 
 
+class NeedsLogin(Refused):
+    pass
+
+
 class Listener(Protocol):
     async def update(self, notification: schema.Notification) -> None: ...
 
@@ -58,6 +62,8 @@ class AcpConnection:
         self._framing = LineFraming(MAX_FRAME_BYTES)
         self._lines: deque[bytes | RpcError] = deque()
         self._serial = self._frames = self._bytes = self._banner_lines = 0
+        self._asides = 0
+        self._on_side_reply: Callable[[schema.Frame], None] | None = None
 
     @property
     def is_closed(self) -> bool:
@@ -83,22 +89,41 @@ class AcpConnection:
         reply = await self.reply(listener)
         if error := reply.error:
             said = error.message + (f" {json.dumps(error.data)}" if error.data else "")
-            if error.code == schema.NEEDS_LOGIN:
-                said += " (Log in with the agent's own command, and check `state` and `secrets`.)"
-            raise Refused(f"refused {method}: {shorten(said, STDERR_CHARS)}")
+            kind = NeedsLogin if error.code == schema.NEEDS_LOGIN else Refused
+            raise kind(f"refused {method}: {shorten(said, STDERR_CHARS)}")
         return reply.result
+
+    def call_aside(
+        self, method: str, params: dict[str, Any], on_reply: Callable[[schema.Frame], None]
+    ) -> None:
+        """One at a time, while a call is under way, whose reading also brings this reply."""
+        self._asides += 1
+        self._on_side_reply = on_reply
+        self.send(id=f"aside-{self._asides}", method=method, params=params)
+
+    async def side_reply(self) -> None:
+        """Reads on until any call aside has had its reply."""
+        while self._on_side_reply:
+            await self._take(await self._next(is_starting=False), None)
 
     async def reply(self, listener: Listener | None) -> schema.Frame:
         """To the latest call."""
         while True:
             frame = await self._next(is_starting=not listener)
-            if frame.method is None:
-                if frame.id == self._serial or (frame.id is None and frame.error):
-                    return frame
-            elif frame.id is not None:
-                await self._answer(frame, listener)
-            elif frame.method == "session/update" and listener:
-                await listener.update(parse(frame.params, schema.Notification))
+            is_ours = frame.id == self._serial or (frame.id is None and frame.error)
+            if frame.method is None and is_ours:
+                return frame
+            await self._take(frame, listener)
+
+    async def _take(self, frame: schema.Frame, listener: Listener | None) -> None:
+        if frame.method is None:
+            if frame.id == f"aside-{self._asides}" and (on_reply := self._on_side_reply):
+                self._on_side_reply = None
+                on_reply(frame)
+        elif frame.id is not None:
+            await self._answer(frame, listener)
+        elif frame.method == "session/update" and listener:
+            await listener.update(parse(frame.params, schema.Notification))
 
     async def _answer(self, request: schema.Frame, listener: Listener | None) -> None:
         if request.method != "session/request_permission":

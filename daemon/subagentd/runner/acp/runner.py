@@ -6,9 +6,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
-from subagent_protocol import __version__
 from subagent_protocol.messages import Message, StopReason, UserMessage
-from subagent_protocol.places import expand_home
 from subagent_protocol.records import Reason, Status
 from subagent_protocol.wire import now
 from subagentd.admission.budget import OverBudget
@@ -17,16 +15,22 @@ from subagentd.providers.model_details import PriceCache
 from subagentd.run.context import RunContext
 from subagentd.run.outcome import Outcome
 from subagentd.run.progress import RunnerSession
-from subagentd.run.spec import AgentSpec, RunnerPlan
-from subagentd.run.state import RunState
-from subagentd.runner.acp import capabilities, schema
-from subagentd.runner.acp.connection import STDERR_CHARS, AcpConnection, RunnerFault, parse
+from subagentd.run.spec import AgentSpec
+from subagentd.runner.acp import capabilities, logins, schema
+from subagentd.runner.acp.connection import (
+    STDERR_CHARS,
+    AcpConnection,
+    NeedsLogin,
+    RunnerFault,
+    parse,
+)
+from subagentd.runner.acp.session import open_session, own_secrets, program_for
 from subagentd.runner.acp.spend import RunnerSpend
+from subagentd.runner.acp.steering import Steering
 from subagentd.runner.acp.transcript_adapter import TranscriptAdapter
 from subagentd.runner.loop import SAY_SOMETHING
 from subagentd.runner.situations import with_situations
 from subagentd.workspace.base import LimitPassed, Workspace
-from subagentd.workspace.hosted_process import Program
 from subagentd.workspace.state_copies import MAX_ENTRY_BYTES
 
 CANCEL_SECONDS = 1.0
@@ -62,20 +66,23 @@ class AcpRunner:
                     capabilities.remember(
                         state, RunnerSession()
                     )  # an agent need not keep an empty session
-                process = await workspace.host_process(_program(plan, context))
+                program = await program_for(plan, context)
+                process = await workspace.host_process(program)
                 if process.left_out:
                     start = f"Its copy of its state lacks what is over {MAX_ENTRY_BYTES >> 20} MB"
                     state.note(f"{start}: {', '.join(process.left_out)}.", start)
                 connection = self._connections[workspace] = AcpConnection(
-                    process, _own_secrets(plan, context).values()
+                    process, own_secrets(plan, context).values()
                 )
-                await _open_session(connection, plan, workspace.cwd, state)
+                await open_session(connection, plan, context, program.env)
             if not await _prompt(connection, context, self._prices):
                 context.transcript.append(UserMessage(SAY_SOMETHING, "daemon", now()))
                 if not await _prompt(connection, context, self._prices):
                     raise RunnerFault("ended its turn without an answer, twice.")
         except OverBudget as error:
             return Outcome(Status.ABORTED, Reason.BUDGET, str(error))
+        except NeedsLogin as error:
+            cause = f"The runner {plan.name} {error} ({logins.advice(plan.settings)})"
         except RunnerFault as error:
             cause = f"The runner {plan.name} {error}"
         except LimitPassed as error:
@@ -98,72 +105,19 @@ async def _was_never_heard_from(context: RunContext) -> bool:
     return all(isinstance(message, UserMessage) for message in await context.transcript.since(0))
 
 
-def _own_secrets(plan: RunnerPlan, context: RunContext) -> dict[str, str]:
-    """Not those of `passEnv`: nothing could keep them from its model."""
-    credentials = context.models.credentials
-    return {name: credentials[name] for name in plan.settings.secrets if name in credentials}
-
-
-def _program(plan: RunnerPlan, context: RunContext) -> Program:
-    settings = plan.settings
-
-    def expand(word: str) -> str:
-        return expand_home(word, context.workspace.env)
-
-    return Program(
-        expand(settings.command),
-        [*map(expand, settings.args)],
-        {
-            **{name: expand(value) for name, value in settings.env.items()},
-            **_own_secrets(plan, context),
-        },
-        tuple(map(expand, settings.state)),
-        settings.network,
-        # A session that began without a copy may lie in the largest of the files.
-        "whole copy" if context.state.progress.runner_session.messages_sent else "copy",
-    )
-
-
-async def _open_session(
-    connection: AcpConnection, plan: RunnerPlan, cwd: str, state: RunState
-) -> None:
-    # It is offered neither files nor terminals: it does its own work, inside its sandbox.
-    hello = {
-        "protocolVersion": schema.VERSION,
-        "clientCapabilities": {},
-        "clientInfo": {"name": "subagentd", "version": __version__},
-    }
-    place, seconds = {"cwd": cwd, "mcpServers": []}, plan.settings.start_seconds
-    try:
-        async with asyncio.timeout(seconds):
-            agent = parse(await connection.call("initialize", hello), schema.Initialized)
-            reopen = _way_to_reopen(agent)
-            takes = agent.agent_capabilities and agent.agent_capabilities.prompt_capabilities
-            connection.takes_images = bool(takes and takes.image)
-            if not (session := state.progress.runner_session).messages_sent:
-                opened = parse(await connection.call("session/new", place), schema.Opened)
-                capabilities.remember(
-                    state, RunnerSession(opened.session_id, can_reopen=bool(reopen))
-                )
-            elif reopen:
-                await connection.call(reopen, place | {"sessionId": session.id})
-            else:
-                raise RunnerFault("can no longer load an earlier session.")
-    except TimeoutError:
-        raise RunnerFault(f"opened no session within its startSeconds of {seconds:g}.") from None
-
-
-def _way_to_reopen(agent: schema.Initialized) -> str | None:
-    if agent.protocol_version != schema.VERSION:
-        raise RunnerFault(f"speaks version {agent.protocol_version} of ACP, not {schema.VERSION}.")
-    can = agent.agent_capabilities or schema.Capabilities()
-    if can.session_capabilities and can.session_capabilities.resume is not None:
-        return "session/resume"  # which spares the replay
-    return "session/load" if can.load_session else None
-
-
 async def _prompt(connection: AcpConnection, context: RunContext, prices: PriceCache) -> bool:
-    """Returns whether the agent answered with words."""
+    """Returns whether the agent answered with words, once it has been told all."""
+    while True:
+        steering = Steering(connection, context)
+        has_words = await _prompt_once(connection, context, prices, steering)
+        await steering.settle()
+        if not steering.has_untold:
+            return has_words
+
+
+async def _prompt_once(
+    connection: AcpConnection, context: RunContext, prices: PriceCache, steering: Steering
+) -> bool:
     state, spec = context.state, context.state.spec
     session = state.progress.runner_session.id
     assert spec.runner and session is not None
@@ -173,10 +127,11 @@ async def _prompt(connection: AcpConnection, context: RunContext, prices: PriceC
     # Stored first, so that no crash can have it sent twice.
     await state.stored()
     adapter = TranscriptAdapter(f"acp/{spec.runner.name}", session, context, connection.secrets)
-    prompt = {"sessionId": session, "prompt": [{"type": "text", "text": text}, *images]}
+    prompt = {"sessionId": session, "prompt": [schema.text_block(text), *images]}
     spend = RunnerSpend(context, prices, adapter)
     try:
-        reply = await spend.within_caps(connection.call("session/prompt", prompt, spend))
+        with steering.forwarding():
+            reply = await spend.within_caps(connection.call("session/prompt", prompt, spend))
     except (asyncio.CancelledError, OverBudget):
         with contextlib.suppress(RunnerFault, Denied, OSError):
             connection.send(method="session/cancel", params={"sessionId": session})
@@ -222,9 +177,7 @@ async def _unsent_text(context: RunContext) -> str:
         # The last run ended before any answer, as when the agent was not logged in.
         earlier = _unheard(spec, (await _since(context, 0))[: before.messages_sent])
         parts = [*earlier, "And now:", *parts]
-    text = "\n\n".join(parts if before.messages_sent else [spec.system_prompt, *parts])
-    # A leading slash would make it one of the agent's own commands.
-    return f"Next:\n{text}" if text.lstrip().startswith("/") else text
+    return "\n\n".join(parts if before.messages_sent else [spec.system_prompt, *parts])
 
 
 async def _since(context: RunContext, start: int) -> list[Message]:

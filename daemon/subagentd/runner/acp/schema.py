@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Raw, Struct, field
+from msgspec import DecodeError, Meta, Raw, Struct, field, json
 
 from subagent_protocol.wire import Count, Wire
 
@@ -43,10 +43,49 @@ class Capabilities(Wire):
 class Initialized(Wire):
     protocol_version: int
     agent_capabilities: Capabilities | None = None
+    meta: Any = field(default=None, name="_meta")
 
 
 class Opened(Wire):
     session_id: str
+
+
+class Choice(Wire):
+    """A value, or a group of them."""
+
+    value: str | None = None
+    options: "list[Choice]" = []
+
+
+class ConfigOption(Wire):
+    id: str
+    category: str | None = None
+    options: list[Choice] = []
+
+
+class ListedModel(Wire):
+    model_id: str
+
+
+class Models(Wire):
+    available_models: list[ListedModel] = []
+
+
+class Offer(Wire):
+    """What a session lets us choose. `models` is the way from before config options."""
+
+    config_options: list[ConfigOption] | None = None
+    models: Models | None = None
+
+    def option(self, category: str) -> ConfigOption | None:
+        return next((each for each in self.config_options or () if each.category == category), None)
+
+    def choices(self, category: str) -> list[str]:
+        if option := self.option(category):
+            flat = (each for group in option.options for each in (group, *group.options))
+            return [each.value for each in flat if each.value]
+        listed = self.models.available_models if self.models and category == "model" else []
+        return [each.model_id for each in listed]
 
 
 class Answered(Wire):
@@ -60,6 +99,8 @@ class Block(Wire):
 
 class Chunk(Wire):
     content: Block
+    message_id: Any = None
+    meta: Any = field(default=None, name="_meta")
 
 
 class Output(Wire):
@@ -67,6 +108,8 @@ class Output(Wire):
 
     content: Block | None = None
     path: str | None = None
+    old_text: str | None = None
+    new_text: str | None = None
 
 
 class Call(Wire):
@@ -80,6 +123,7 @@ class Call(Wire):
     content: list[Output] | None = None
     raw_input: Any = None
     raw_output: Any = None
+    meta: Any = field(default=None, name="_meta")
 
 
 class Context(Wire):
@@ -147,3 +191,23 @@ class Option(Wire):
 class PermissionRequest(Wire):
     tool_call: Call
     options: list[Option]
+
+
+def offer_in(reply: Raw) -> Offer:
+    """An odd one must not cost a run that chooses nothing."""
+    try:
+        return json.decode(reply, type=Offer)
+    except DecodeError:
+        return Offer()
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """For extensions, which may have any shape."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def text_block(text: str) -> dict[str, str]:
+    # A leading slash would make it one of the agent's own commands.
+    return {"type": "text", "text": f"Next:\n{text}" if text.lstrip().startswith("/") else text}

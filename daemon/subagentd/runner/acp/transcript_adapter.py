@@ -1,7 +1,6 @@
 """Turns what an agent reports during one prompt into the transcript's messages and events."""
 
 import asyncio
-import json
 from typing import Any
 
 from subagent_protocol.events import DeltaKind
@@ -10,15 +9,18 @@ from subagent_protocol.records import Usage
 from subagent_protocol.wire import now
 from subagentd.policy.access import Denied, note_denial
 from subagentd.policy.env_files import named_in
-from subagentd.policy.secrets import CONTEXT_CHARS, Mask, Secrets
+from subagentd.policy.secrets import Mask, Secrets
 from subagentd.run.context import RunContext
 from subagentd.run.transcript import result_of
 from subagentd.runner.acp import schema
 from subagentd.runner.acp.connection import RunnerFault, parse
-from subagentd.tools.output import MAX_BYTES, head, shorten, with_note
+from subagentd.runner.acp.presets import CODEX, preset_of
+from subagentd.runner.acp.tool_calls import ReportedCall, unified_diff
+from subagentd.tools.output import shorten
 
 MAX_MESSAGE_CHARS = 4_000_000
 MAX_OPEN_CALLS = 1000
+MAX_NOTICES = 5
 NO_RESULT = "The agent reported no result for this call."
 _READING_KINDS = ("read", "search", "fetch", "think")
 _CHUNKS: dict[str, DeltaKind] = {"agent_message_chunk": "text", "agent_thought_chunk": "thinking"}
@@ -44,8 +46,8 @@ class TranscriptAdapter:
         self._held: dict[DeltaKind, str] = {}
         self._unmasked: dict[DeltaKind, str] = {}
         self._said: dict[DeltaKind, list[str]] = {"thinking": [], "text": []}
-        self._chars = 0
-        self._open: dict[str, schema.Call] = {}
+        self._chars = self._notices = 0
+        self._open: dict[str, ReportedCall] = {}
         self._begun: dict[str, ToolCall] = {}
 
     async def update(self, notification: schema.Notification) -> None:
@@ -54,27 +56,35 @@ class TranscriptAdapter:
         update = notification.update
         kind = parse(update, schema.Kind).session_update
         if kind in _CHUNKS:
-            self._add_chunk(_CHUNKS[kind], parse(update, schema.Chunk).content.text or "")
+            text = (chunk := parse(update, schema.Chunk)).content.text or ""
+            if kind == "agent_message_chunk" and self._is_notice(chunk):
+                self._note(text)
+            else:
+                self._add_chunk(_CHUNKS[kind], text)
         elif kind in ("tool_call", "tool_call_update"):
             news = parse(update, schema.Call)
+            if kind == "tool_call" and news.tool_call_id not in self._open:
+                for earlier in self._open.values():  # whose arguments are whole by now
+                    if earlier.call.raw_input:
+                        self._begin(earlier)
             if kind == "tool_call" or news.tool_call_id in self._open:
-                await self._advance(self._merge(news))
+                await self._advance(await self._merge(news))
         elif kind == "usage_update":
             context = parse(update, schema.Context)
             self._state.set_context(context.used, context.size)
 
     async def permit(self, request: schema.PermissionRequest) -> str | None:
         """Never for always, which the agent would keep in its own settings, past this run."""
-        call = self._merge(request.tool_call)
+        call = await self._merge(request.tool_call)
         self._begin(call)
         options = {option.kind: option.option_id for option in request.options}
         if "allow_once" not in options:
             why = "The runner offered no way to allow this only once"
-            note_denial(self._approver, why, self._masked(_subject(call)))
+            note_denial(self._approver, why, self._masked(call.subject()))
             return options.get("reject_once")
         try:
             await self._approver.approve(
-                "runner", *map(self._masked, (_subject(call), call.title or ""))
+                "runner", *map(self._masked, (call.subject(), call.call.title or ""))
             )
         except Denied:
             return options.get("reject_once")
@@ -90,6 +100,19 @@ class TranscriptAdapter:
         if said or self._open:
             self._state.end_turn()
         return any(isinstance(block, Text) and block.text.strip() for block in said)
+
+    def _is_notice(self, chunk: schema.Chunk) -> bool:
+        """Whether the program speaks, and not its model."""
+        plan = self._state.spec.runner
+        if plan and not chunk.message_id and preset_of(plan.settings) is CODEX:
+            return (chunk.content.text or "").startswith("Warning: ")
+        return bool(schema.dig(chunk.meta, "claudeCode", "kind") == "informational")
+
+    def _note(self, text: str) -> None:
+        self._notices += 1
+        if self._notices <= MAX_NOTICES:
+            said = shorten(self._masked(text).strip(" >\n"), 500)
+            self._state.note(f"The runner says: {said}")
 
     def _add_chunk(self, kind: DeltaKind, text: str) -> None:
         self._chars += len(text)
@@ -133,35 +156,36 @@ class TranscriptAdapter:
         self._said, self._chars = {"thinking": [], "text": []}, 0
         return [block for block in blocks if block.text]
 
-    def _merge(self, news: schema.Call) -> schema.Call:
-        call = self._open.setdefault(news.tool_call_id, news)
+    async def _merge(self, news: schema.Call) -> ReportedCall:
+        reported = self._open.setdefault(news.tool_call_id, ReportedCall(news.tool_call_id))
         if len(self._open) > MAX_OPEN_CALLS:
             raise RunnerFault(f"flooded the daemon with over {MAX_OPEN_CALLS:,} calls at once.")
-        for field in news.__struct_fields__:
-            if (value := getattr(news, field)) is not None:
-                setattr(call, field, value)
-        return call
+        if reported.merge(news):
+            mask = await self._mask_for([edit.path for edit in reported.edits])
+            reported.diff = await asyncio.to_thread(unified_diff, reported.edits, mask)
+        return reported
 
-    async def _advance(self, call: schema.Call) -> None:
-        # Agents announce a call while its arguments are still being written.
-        if call.raw_input or call.status not in (None, "pending"):
-            begun = self._begin(call)
-            if call.status in ("completed", "failed"):
-                if call.kind not in _READING_KINDS:
-                    await self._recorder.end(str(begun.arguments), jobs_remain=True)
-                named = named_in(str(begun.arguments), self._cwd)
-                mask = await asyncio.to_thread(self._project_secrets.refresh, named)
-                del self._open[begun.id], self._begun[begun.id]
-                failed = call.status == "failed"
-                self._transcript.append(result_of(begun, _output(call, mask), is_error=failed))
-                if not self._begun:
-                    self._state.end_turn()
+    async def _mask_for(self, arguments: object) -> Mask:
+        named = named_in(str(arguments), self._cwd)
+        return await asyncio.to_thread(self._project_secrets.refresh, named)
 
-    def _begin(self, call: schema.Call) -> ToolCall:
-        if not (begun := self._begun.get(call.tool_call_id)):
-            name = shorten(call.name or call.kind or "other", 100)
-            begun = self._begun[call.tool_call_id] = ToolCall(
-                call.tool_call_id, name, self._masked(_arguments(call))
+    async def _advance(self, reported: ReportedCall) -> None:
+        if not reported.has_begun:
+            return
+        begun = self._begin(reported)
+        if reported.call.status in ("completed", "failed"):
+            if reported.call.kind not in _READING_KINDS:
+                await self._recorder.end(str(begun.arguments), jobs_remain=True)
+            output = reported.output(await self._mask_for(begun.arguments), self._secrets)
+            del self._open[begun.id], self._begun[begun.id]
+            self._transcript.append(result_of(begun, output, is_error=reported.has_failed))
+            if not self._begun:
+                self._state.end_turn()
+
+    def _begin(self, reported: ReportedCall) -> ToolCall:
+        if not (begun := self._begun.get(call_id := reported.call.tool_call_id)):
+            begun = self._begun[call_id] = ToolCall(
+                call_id, shorten(reported.name, 100), self._masked(reported.arguments())
             )
             blocks = [*self._take_text(), begun]
             self._transcript.append(
@@ -169,40 +193,3 @@ class TranscriptAdapter:
             )
             self._transcript.start_call(begun)
         return begun
-
-
-def _arguments(call: schema.Call) -> dict[str, Any]:
-    if call.raw_input and isinstance(call.raw_input, dict):
-        return call.raw_input
-    return {
-        key: value for key, value in (("title", call.title), ("input", call.raw_input)) if value
-    }
-
-
-def _subject(call: schema.Call) -> str:
-    """All that the agent tells of what it wants to do."""
-    given = _arguments(call)
-    if isinstance(command := given.get("command"), str) and set(given) <= {
-        "command",
-        "description",
-    }:
-        return command
-    return f"{call.name or call.kind or 'other'} {json.dumps(given, ensure_ascii=False, indent=2)}"
-
-
-def _shown(block: schema.Block) -> str:
-    return f"[{block.type}]" if block.text is None else block.text
-
-
-def _output(call: schema.Call, mask: Mask) -> str:
-    parts = [
-        _shown(item.content) if item.content else f"[Diff of {item.path}]"
-        for item in call.content or ()
-        if item.content or item.path
-    ]
-    if not parts and (raw := call.raw_output) is not None:
-        parts = [raw if isinstance(raw, str) else json.dumps(raw, ensure_ascii=False)]
-    whole = "\n".join(parts)
-    kept = head(text := mask.hide(whole[: MAX_BYTES + CONTEXT_CHARS], end=MAX_BYTES + 1))
-    is_whole = kept == text and len(whole) <= MAX_BYTES
-    return text if is_whole else with_note(kept, "The rest is not kept in this transcript.")

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ from subagentd.workspace.local.permissions import Permissions
 from subagentd.workspace.local.program_finder import ProgramFinder
 from subagentd.workspace.local.tree_access import TreeAccess
 from subagentd.workspace.state_copies import CopiedState, copies_folder, copy_state
+
+_TRIAL_SECONDS = 180
 
 
 class Confined(NamedTuple):
@@ -50,7 +52,10 @@ class ProgramHost:
         self._hosted = contextlib.AsyncExitStack()
 
     async def start(self, program: Program) -> HostedProcess:
-        path = await asyncio.to_thread(self._finder.locate, program.command)
+        try:
+            path = await asyncio.to_thread(self._finder.locate, program.command)
+        except Denied as error:
+            raise Denied(f"{error} {program.how_to_install}".strip()) from None
         scripts = await asyncio.to_thread(self._private_files, program.args)
         state = await asyncio.to_thread(prepare_state, program.state, self._context)
         is_agent = program.works_on != "state"
@@ -72,9 +77,16 @@ class ProgramHost:
             )
         argv = [path, *program.args]
         mode = await separate.permissions.permit(shlex.join(argv), None, "")
+        env = program.env
+        if own := program.own_sandbox:
+            env = {**own.off, **env} if mode else env
+            if own.trial and not own.off.items() <= env.items():
+                await _try_own_sandbox(
+                    partial(separate.jobs.run_hosted, [*argv, *own.trial], mode, env)
+                )
         self._hosted.push_async_callback((process := HostedProcess()).close)
         process.left_out = copied.left_out
-        await process.start(partial(separate.jobs.run_hosted, argv, mode, program.env))
+        await process.start(partial(separate.jobs.run_hosted, argv, mode, env))
         return process
 
     async def close(self) -> None:
@@ -90,3 +102,16 @@ class ProgramHost:
         """Blocks. Judged by their spelling, so that no link of an agent's chooses one."""
         paths = map(os.path.normpath, filter(os.path.isabs, words))
         return [*filter(os.path.isfile, filter(self._files.reading.is_private, paths))]
+
+
+async def _try_own_sandbox(run: Callable[..., Coroutine[None, None, int]]) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback((trial := HostedProcess()).close)
+        await trial.start(run)
+        await asyncio.wait([trial.exit], timeout=_TRIAL_SECONDS)
+        if not trial.exit.done() or trial.exit.result():
+            said = trial.stderr.decode(errors="replace").strip()[-1000:]
+            raise Denied(
+                "Its own sandbox does not work here, so it could run no command. Inside the "
+                f"daemon's it needs none: see `subagent doctor`.\n{said}".strip()
+            )
