@@ -87,6 +87,7 @@ from subagentd.store.usage import UsageLedger
 from subagentd.store.workflow_runs import WorkflowRunStore
 from subagentd.tools.base import Tool
 from subagentd.tools.builtin import WorkspaceTool, builtin_tools
+from subagentd.tools.mcp.logins import McpLogins
 from subagentd.tools.mcp.pool import ServerPool
 from subagentd.tools.mcp.server_process import ServerProcesses
 from subagentd.tools.mcp.toolbox import McpToolbox
@@ -147,6 +148,9 @@ class SubagentRuntime:
         self._worktrees = WorktreeManager(places.state, self._tree_saved)
         self._checkpoints = Checkpoints(places.state, self._workspaces.placeholders_in)
         self._mcp_servers = ServerPool(ServerProcesses(self._workspaces))
+        self.mcp_logins = McpLogins(
+            partial(self.projects.open, fresh=True), self._mcp_servers, places.state, env
+        )
         offered: list[Tool] = [*map(WorkspaceTool, builtin.values()), web_fetch_tool()]
         tools = {tool.name: tool for tool in offered}
         mcp = McpToolbox(self.projects.mcp_servers, self._mcp_servers, places.state)

@@ -8,6 +8,7 @@ from subagent_protocol import (
     comments,
     groups,
     inbox,
+    mcp_logins,
     merges,
     models,
     params,
@@ -200,6 +201,15 @@ AUTH_SET = Method("auth.set", params.SetKey, results.SavedKeys, "Save a provider
 AUTH_REMOVE = Method("auth.remove", params.Provider, results.SavedKeys, "Forget a saved key.")
 AUTH_OFFER = Method("auth.offer", params.OfferKeys, results.Done, "Hand keys over again.")
 AUTH_LIST = Method("auth.list", Params, results.SavedKeys, "Name the providers with a saved key.")
+MCP_LOGIN_INFO = Method(
+    "mcp.loginInfo",
+    mcp_logins.McpServerRef,
+    mcp_logins.McpLogin,
+    "Learn how to log in to a server.",
+)
+MCP_LOGIN_CHANGED = Method(
+    "mcp.loginChanged", mcp_logins.McpServerRef, results.Done, "Have a server's tools listed anew."
+)
 
 METHODS: dict[str, Method[Any, Any]] = {
     method.name: method for method in list(globals().values()) if isinstance(method, Method)

@@ -84,6 +84,7 @@ COMMAND_MODULES = {
 }
 LOCAL_ONLY = frozenset(
     {"daemon start", "daemon stop", "daemon restart", "daemon install", "types new", "types eject"}
+    | {"mcp login", "mcp logout"}
 )
 
 

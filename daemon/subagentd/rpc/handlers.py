@@ -45,6 +45,7 @@ from subagentd.rpc.execution import execute
 from subagentd.rpc.subscriptions import SubscriptionHandlers
 from subagentd.rpc.workflows import add_workflow_routes
 from subagentd.store.usage import UsageLedger
+from subagentd.tools.mcp.logins import McpLogins
 from subagentd.workflows.scheduler import Scheduler
 from subagentd.workflows.service import Workflows
 
@@ -58,6 +59,7 @@ class Runtime(Protocol):
     groups: Groups
     inbox: InboxService
     keys: KeyStore
+    mcp_logins: McpLogins
     recovery: Recovery
     retention: Retention
     projects: Projects
@@ -257,6 +259,8 @@ def _config_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> 
         methods.TRUST_SET, lambda request, _: runtime.projects.trust(request.cwd, request.requests)
     )
     route(methods.TRUST_REVOKE, lambda request, _: runtime.projects.revoke_grants(request))
+    route(methods.MCP_LOGIN_INFO, lambda request, _: runtime.mcp_logins.describe(request))
+    route(methods.MCP_LOGIN_CHANGED, lambda request, _: runtime.mcp_logins.changed(request))
     route(methods.AUTH_SET, lambda request, _: keys.set(request.provider, request.key))
     route(methods.AUTH_REMOVE, lambda request, _: keys.remove(request.provider))
     route(methods.AUTH_OFFER, offer_keys)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from subagent_protocol.environment import is_secret
 from subagent_protocol.errors import quote
+from subagent_protocol.mcp_logins import OAuthOptions
 from subagent_protocol.spelling import fold
 from subagentd.config.formats.field_values import misspelling_of
 from subagentd.config.mcp.tool_patterns import server_prefix
@@ -38,6 +39,8 @@ class _Entry(msgspec.Struct, rename="camel"):
     cwd: str = ""
     url: str = ""
     headers: dict[str, Scalar] = {}
+    oauth: OAuthOptions | bool | None = None
+    auth: Any = None  # other programs have it, so it is no misspelling of `oauth`
     timeout_seconds: Annotated[float, msgspec.Meta(gt=0, le=86_400)] = 120
     workspace: bool | None = None
     network: bool | None = None
@@ -64,6 +67,7 @@ class McpServer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
     state: tuple[str, ...] = ()
     sandbox: bool = True
     always_load: bool = False
+    oauth: OAuthOptions | None = None
     is_callers: bool = False
     """It came with a request, from an editor that has filled in its own variables."""
 
@@ -112,6 +116,7 @@ class McpServer(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel")
             cwd=fill(self.cwd),
             state=tuple(map(fill, self.state)),
             url=fill(self.url),
+            oauth=self.oauth and replace(self.oauth, client_id=fill(self.oauth.client_id)),
             headers=tuple((name, fill(value).strip()) for name, value in self.headers),
         )
         secrets.update(v for n, v in server.env + server.headers if _names_secret(n, v))
@@ -172,6 +177,7 @@ def read_server(name: str, written: Any) -> McpServer | None:
         tuple(entry.state),
         entry.sandbox,
         entry.always_load,
+        entry.oauth if isinstance(entry.oauth, OAuthOptions) else None,
     )
 
 

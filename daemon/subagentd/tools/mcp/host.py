@@ -11,11 +11,13 @@ import sys
 import mcp.types as sdk
 import msgspec
 from mcp import Client
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from subagent_protocol import __version__
 from subagentd.tools.mcp import tool_schemas
 from subagentd.tools.mcp.messages import MAX_LINE_BYTES, TOOL_LIST_ID, Call, Launch, Reply, ToolInfo
+from subagentd.tools.mcp.oauth import login_advice
 from subagentd.tools.mcp.results import reply_for
 from subagentd.tools.mcp.transports import over_http, over_stdio
 from subagentd.tools.output import shorten, valid
@@ -42,8 +44,8 @@ class _Host:
             self._inbox.put_nowait(msgspec.json.decode(line, type=Call))
 
     async def _serve(self) -> None:
-        server, stdio = self._launch.server, self._launch.stdio
-        transport = over_http(server) if stdio is None else over_stdio(stdio)
+        stdio = self._launch.stdio
+        transport = over_http(self._launch) if stdio is None else over_stdio(stdio)
         who = sdk.Implementation(name="subagentd", version=__version__)
         try:
             async with Client(transport, client_info=who, validate_tool_results=False) as client:
@@ -86,7 +88,9 @@ class _Host:
         """Raises if the connection is of no more use."""
         try:
             return reply_for(call.id, await client.call_tool(tool, call.arguments), self._launch)
-        except (MCPError, ValueError, RuntimeError) as error:
+        except AuthorizationRequiredError as error:
+            return Reply(call.id, self._cause(error), is_error=True, needs_login=True)
+        except (MCPError, OAuthError, ValueError, RuntimeError) as error:
             is_forgotten = self._launch.server.url and getattr(error, "code", 0) in _SESSION_LOST
             if isinstance(error, ConnectionClosedError) or is_forgotten:
                 raise
@@ -95,7 +99,10 @@ class _Host:
     def _cause(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        text = self._launch.hide_secrets(str(error) or type(error).__name__, is_error=True)
+        text = str(error) or type(error).__name__
+        if isinstance(error, AuthorizationRequiredError):
+            text = login_advice(self._launch.server, error)
+        text = self._launch.hide_secrets(text, is_error=True)
         return shorten(valid(text), 2000).rstrip(".")
 
 

@@ -43,6 +43,8 @@ class ServerSpec(NamedTuple):
     env: dict[str, str]
     confinement: Confinement | None = None
     """For one over stdio."""
+    token_folder: str | None = None
+    """For one that may take a login."""
 
 
 class HostProcess:
@@ -54,7 +56,7 @@ class HostProcess:
         """The network filter's latest notes. It gives one for a host, whichever agent called."""
         self._spec = spec
         self._processes = processes
-        self._launch = Launch(spec.server, None, spec.secrets)
+        self._launch = Launch(spec.server, None, spec.secrets, spec.token_folder)
         self._serial = itertools.count(TOOL_LIST_ID + 1)
         self._tool_list: asyncio.Future[Reply] = loop.create_future()
         self._waiting = {TOOL_LIST_ID: self._tool_list}

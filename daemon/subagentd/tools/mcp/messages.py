@@ -10,6 +10,7 @@ from subagentd.policy.secrets import Secrets
 
 MAX_LINE_BYTES = 64 << 20
 EXITED = "it exited"
+NEEDS_LOGIN = "it needs a login"
 TOOL_LIST_ID = 0
 """The id of the reply that lists the server's tools."""
 
@@ -20,6 +21,7 @@ class Launch(Struct):
     server: McpServer
     stdio: int | None
     secrets: set[str]
+    token_folder: str | None = None
 
     def hide_secrets(self, text: str, *, is_error: bool) -> str:
         """A short one, such as the password `postgres`, is apt to be part of honest results too."""
@@ -53,3 +55,4 @@ class Reply(Struct):
     is_error: bool = False
     images: tuple[Image, ...] = ()
     tools: list[ToolInfo] = []
+    needs_login: bool = False

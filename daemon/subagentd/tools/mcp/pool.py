@@ -78,6 +78,14 @@ class ServerPool:
             if folder not in self._folder_users:
                 await _end([host for host, at in self._folders.items() if at == folder])
 
+    def reset(self, url: str) -> None:
+        """After a login or logout, the server at this address may start, and have other tools."""
+        self._lists = {key: tools for key, tools in self._lists.items() if key[0].url != url}
+        self._failures = {key: why for key, why in self._failures.items() if key[0].url != url}
+        for key, host in self._current.items():
+            if key[0].url == url and host not in self._users:
+                host.end("its login changed")
+
     async def close(self) -> None:
         await _end(list(self._folders))
 

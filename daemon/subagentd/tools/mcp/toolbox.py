@@ -20,7 +20,8 @@ from subagentd.policy.secrets import refuse_markers
 from subagentd.tools.base import CHANGES, READS, ToolContext, ToolError
 from subagentd.tools.mcp.confinement import ADD_WORKSPACE, Place, confine, place_of
 from subagentd.tools.mcp.host_process import ServerLost, ServerSpec
-from subagentd.tools.mcp.messages import ToolInfo
+from subagentd.tools.mcp.logins import token_folder
+from subagentd.tools.mcp.messages import NEEDS_LOGIN, ToolInfo
 from subagentd.tools.mcp.pool import ServerPool
 from subagentd.tools.output import valid
 from subagentd.workspace.base import TextWithImages, ToolOutput, Workspace
@@ -90,17 +91,26 @@ class McpTool:
         try:
             reply = await self._pool.call(self._wanted, self._own_name, arguments, self._refused)
         except ServerLost as error:
+            if str(error).startswith(NEEDS_LOGIN):
+                raise self._ask_for_login(str(error)) from None
             self._advise()
             fault = f"failed: {error}. The next call starts it again."
         except TimeoutError:
             fault = f"did not answer in {server.timeout_seconds:g} s. The call may have had effect."
         else:
+            if reply.needs_login:
+                raise self._ask_for_login(reply.text)
             if reply.is_error:
                 if _REFUSAL.search(reply.text):
                     self._advise()
                 raise ToolError(reply.text)
             return TextWithImages(reply.text, reply.images)
         raise ToolError(f"{_the(server)} {fault}")
+
+    def _ask_for_login(self, advice: str) -> ToolError:
+        start = f"{_the(self._wanted.server)} refused a call"
+        self._note(f"{start}: {advice}.", start)
+        return ToolError(f"{start}: {NEEDS_LOGIN}, which only the user can give.")
 
     def _refused(self, note: str) -> None:
         note = f"{note} {_the(self._wanted.server)} tried it."
@@ -172,7 +182,8 @@ class McpToolbox:
                 )
                 await self._pool.processes.require_sandbox(confinement)
                 advice = confinement.advice()
-            wanted = ServerSpec(server, secrets, place.project, place.env, confinement)
+            tokens = token_folder(server, self._state)
+            wanted = ServerSpec(server, secrets, place.project, place.env, confinement, tokens)
             listing = await self._pool.tools(wanted)
         except (ValueError, ServerLost) as error:
             start = f"{_the(server)} did not start"

@@ -5,22 +5,22 @@ import contextlib
 import socket
 from collections.abc import AsyncIterator
 from typing import Any
-from urllib.parse import urlsplit
 
 import anyio
 import httpx2
 import mcp.types as sdk
+from mcp.client.oauth import Challenge
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
-from subagentd.config.mcp.server import McpServer
-from subagentd.tools.mcp.messages import EXITED
+from subagent_protocol.mcp_logins import uses_proxy
+from subagentd.tools.mcp.messages import EXITED, Launch
+from subagentd.tools.mcp.oauth import remember_secrets, stored_login
 from subagentd.tools.output import decode
 from subagentd.util.nesting import TOO_DEEP, nests_deeper
 
 MAX_MESSAGE_BYTES = 32 << 20
 TOO_LARGE = f"its reply is too large, at over {MAX_MESSAGE_BYTES >> 20} MiB"
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class ServerFault(Exception):
@@ -43,21 +43,30 @@ class _Bounded(httpx2.AsyncByteStream):
 
 
 @contextlib.asynccontextmanager
-async def over_http(server: McpServer) -> AsyncIterator[Any]:
+async def over_http(launch: Launch) -> AsyncIterator[Any]:
+    server = launch.server
+    login = stored_login(server.url, launch.token_folder) if launch.token_folder else None
+
+    async def remember(request: httpx2.Request) -> None:
+        if login:
+            await remember_secrets(login, launch.secrets, request)
+
     async def bound(response: httpx2.Response) -> None:
         if response.request.method == "POST":
-            if response.status_code in (401, 403):  # the SDK would not say which error it was
-                raise ServerFault(
-                    f"it answered with status {response.status_code}. Check its `headers`"
-                )
+            is_for_login = login and Challenge.from_response(response, server.url)
+            # The SDK would not say which error it was.
+            if response.status_code in (401, 403) and not is_for_login:
+                mend = "Check its `headers`" + ", or your account's rights" * bool(login)
+                raise ServerFault(f"it answered with status {response.status_code}. {mend}")
             response.stream = _Bounded(response.stream)
 
     async with (
         httpx2.AsyncClient(
             headers={"Accept-Encoding": "identity", **dict(server.headers)},
             timeout=None,  # the daemon keeps the time
-            trust_env=urlsplit(server.url).hostname not in _LOOPBACK,
-            event_hooks={"response": [bound]},
+            auth=login,
+            trust_env=uses_proxy(server.url),
+            event_hooks={"request": [remember], "response": [bound]},
         ) as http,
         streamable_http_client(
             server.url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES
