@@ -52,6 +52,7 @@ REPEATABLE = frozenset(
         methods.INBOX_LIST,
         methods.INITIALIZE,
         methods.LIST,
+        methods.MASKED_DIFF,
         methods.MERGE_WAIT,
         methods.OPEN,
         methods.MODELS_LIST,
@@ -87,6 +88,7 @@ class RunOptions(TypedDict, total=False):
     fallback_models: list[str] | None
     check: str | None
     no_check: bool
+    task_check: str | None
     check_attempts: int | None
     merge: bool | None
     fix: bool | None

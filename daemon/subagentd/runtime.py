@@ -208,7 +208,7 @@ class SubagentRuntime:
         tools |= {tool.name: tool for tool in delegation.tools()}
         self.opening = Opening(self.registry, self._worktrees)
         self.execution = Execution(self.registry, self.opening, services)
-        self.review = Review(self.registry, self._worktrees, self._checkpoints)
+        self.review = Review(self.registry, self._worktrees, self._checkpoints, places, env)
         merge_services = MergeServices(
             self.registry, self.settings, Trials(services, self.settings), self.bus
         )

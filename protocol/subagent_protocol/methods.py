@@ -84,6 +84,9 @@ FORK = Method("agents.fork", params.Fork, AgentRecord, "Start an agent from anot
 ANSWER = Method("agents.answer", params.Answer, AgentRecord, "Answer an agent's question.")
 COMPACT = Method("agents.compact", params.AgentRef, AgentRecord, "Compact before the next request.")
 DIFF = Method("agents.diff", params.AgentRef, worktrees.Diff, "Get an agent's changes.")
+MASKED_DIFF = Method(
+    "agents.maskedDiff", worktrees.MaskedDiff, worktrees.Diff, "Get its changes, for a model."
+)
 CHANGES = Method(
     "agents.changes", params.AgentRef, worktrees.ChangedFiles, "Get both sides of each change."
 )

@@ -42,6 +42,8 @@ class RunOptions(Params, kw_only=True):
     A `prompt` of `/NAME arguments` stands for a saved prompt.
     With `merge`, its work joins the merge queue when the run succeeds. `fix` is that of the merge.
     `noCheck` runs it without the check of its type, the settings or its earlier runs.
+    `taskCheck` must pass as well as `check`. It runs as the agent's own command, so a model may
+    give it, and it has no say in a merge.
     With `unattended`, nothing in the run or its children waits for a person.
     With `stopOnDisconnect`, the run and its merge are stopped when this connection closes.
     `mcpServers` join the user's own, for this run and its children.
@@ -58,6 +60,7 @@ class RunOptions(Params, kw_only=True):
     fallback_models: Annotated[list[Label], Meta(max_length=20)] | None = None
     check: Command | None = None
     no_check: bool = False
+    task_check: Command | None = None
     check_attempts: Annotated[int, Meta(ge=1, le=100)] | None = None
     merge: bool | None = None
     fix: bool | None = None

@@ -233,6 +233,7 @@ class AgentRecord(Wire, kw_only=True):
     question: Question | None = None
     retry: Retry | None = None
     check: Check | None = None
+    task_check: Check | None = None
     runner: RunnerInfo | None = None
     ports: tuple[Port, ...] = ()
     output: Any = UNSET

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from subagent_protocol.params import AgentRef
+from subagent_protocol.params import AgentRef, Environment
 from subagent_protocol.records import Diffstat
 from subagent_protocol.wire import Wire
 
@@ -21,6 +21,12 @@ class Diff(Wire):
     truncated: bool
     unsure: list[str] = []
     left_out: list[str] = []
+
+
+class MaskedDiff(AgentRef, kw_only=True):
+    """Secrets are masked. Files of secrets, and those hidden from the agent, are `leftOut`."""
+
+    env: Environment | None = None
 
 
 class ChangedFile(Wire):

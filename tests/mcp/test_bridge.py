@@ -1,61 +1,21 @@
 import asyncio
-import json
-import re
-import tomllib
-from pathlib import Path
 
 import pytest
-from mcp import Client, StdioServerParameters, types
+from mcp import types
 
 from tests.clients.team import BOSS, delegate
+from tests.mcp.hosts import PLAIN, Heard, bridge, description, documented_configs, id_in, use
 from tests.support.model import HANG, call, steps
 from tests.support.repo import make_repo, write_files
 
-PLAIN = ("subagent", "mcp")
 PINNED = (*PLAIN, "-C", "${workspaceFolder}")
 LOCKED = "---\ndescription: Checks books.\nmax_turns: 7\nlocked: true\n---\nAudit.\n"
 
 
-def bridge(env, cwd, command=PLAIN, workspace=None, root=None, **options):
-    async def roots(_):
-        return types.ListRootsResult(roots=[types.Root(uri=root.as_uri())])
-
-    program, *args = (word.replace("${workspaceFolder}", str(workspace)) for word in command)
-    server = StdioServerParameters(command=program, args=args, env=env, cwd=cwd)
-    return Client(server, list_roots_callback=root and roots, **options)
-
-
-async def use(client, tool, *, fails=False, progress=None, **arguments):
-    result = await client.call_tool(tool, arguments, progress_callback=progress)
-    assert result.is_error == fails, result
-    return result.content[0].text
-
-
-def id_in(text):
-    return re.search(r"\b[0-9a-f]{12}\b", text)[0]
-
-
-async def description(client):
-    return (await client.list_tools()).tools[0].description
-
-
-class Heard(asyncio.Queue):
-    async def __call__(self, step, total, message):
-        self.put_nowait(message)
-
-    async def until(self, text):
-        while text not in (message := await self.get()):
-            pass
-        return message
-
-
 def test_each_documented_config_has_a_command_that_is_run_here():
-    page = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
-    commands = []
-    for language, text in re.findall(r"```(json|toml)\n(.*?)```", page, re.DOTALL):
-        [servers] = (json if language == "json" else tomllib).loads(text).values()
-        commands.append((servers["subagent"]["command"], *servers["subagent"]["args"]))
-    assert (len(commands), set(commands)) == (5, {PLAIN, PINNED})
+    entries = [entry for _, entry in documented_configs().values()]
+    commands = [(e["command"], *e["args"]) if "args" in e else (*e["command"],) for e in entries]
+    assert (len(commands), set(commands)) == (6, {PLAIN, PINNED})
 
 
 async def test_a_model_delegates_follows_and_stops_in_the_clients_root(rpc, env, root):

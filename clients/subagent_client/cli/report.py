@@ -62,8 +62,9 @@ def print_notices(record: AgentRecord, notes_shown: tuple[str, ...] = ()) -> Non
     if record.question:
         output.note(f"It asks: {record.question.text}")
         output.note(f"To answer: {answer_command(record.question, record.id)}")
-    if record.check and record.check.passed is not None:
-        output.note(describe.check(record.check))
+    for check in (record.task_check, record.check):
+        if check and check.passed is not None:
+            output.note(describe.check(check))
     if record.error:
         output.note(f"Error: {record.error}")
     if record.partial and record.result:

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
+import secrets
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-import msgspec
 from mcp import MCPError, types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import NotificationOptions, Server
@@ -17,16 +19,20 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 
 from subagent_client.client import Client
 from subagent_client.errors import DaemonUnavailable
-from subagent_client.mcp.started_runs import StartedRuns
-from subagent_client.mcp.tools import DEFINITIONS, LIST, ToolAnswer, ToolCall
+from subagent_client.mcp import approvals
+from subagent_client.mcp.definitions import DEFINITIONS, LIST, as_tool, instructions
+from subagent_client.mcp.ends import Ends
+from subagent_client.mcp.tools import Paused, ToolAnswer, ToolCall
 from subagent_client.printable import printable
 from subagent_protocol import __version__, events, methods
-from subagent_protocol.delegation import GET_RESULT, SUBAGENT, Definition, describe_types
+from subagent_protocol.agent_types import TypeInfo
+from subagent_protocol.delegation import describe_types
 from subagent_protocol.errors import RpcError
 from subagent_protocol.params import InProject
-from subagent_protocol.places import Places
 
 ROOTS_SECONDS = 5
+# The handshake waits for the types, and Claude Code gives a server 5 s to start.
+TYPES_SECONDS = 3
 FAILURES = (RpcError, DaemonUnavailable, OSError)
 
 Context = ServerRequestContext[Any]
@@ -34,7 +40,7 @@ Context = ServerRequestContext[Any]
 
 class Bridge:
     """Since 2026-07-28 a client makes no handshake: it listens for changes with a request, and
-    gives its roots by repeating a call. Both that kind and the earlier one are served."""
+    gives its roots, or a person's answer, by repeating a call. Earlier kinds are served too."""
 
     def __init__(self, folder: str, *, follows_roots: bool) -> None:
         self._home = self._folder = os.path.realpath(folder)
@@ -45,6 +51,9 @@ class Bridge:
         self._stack = contextlib.AsyncExitStack()
         self._listeners = InMemorySubscriptionBus()
         self._session: ServerSession | None = None
+        self._ends = Ends()
+        self._dialogs = approvals.Dialogs()
+        self._paused: dict[str, tuple[Client, Paused]] = {}
 
     async def serve(self) -> None:
         server: Server[Any] = Server(
@@ -57,47 +66,101 @@ class Bridge:
         server.add_notification_handler(
             "notifications/roots/list_changed", types.NotificationParams, self._tools_changed
         )
-        options = server.create_initialization_options(NotificationOptions(tools_changed=True))
         async with stdio_server() as (reading, writing), self._stack:
+            server.instructions = instructions(await self._types_at_start())
+            options = server.create_initialization_options(NotificationOptions(tools_changed=True))
             await server.run(reading, writing, options)
+
+    async def _types(self) -> Sequence[TypeInfo]:
+        client = await self._client()
+        return (await client.call(methods.TYPES_LIST, InProject(client.cwd))).types
+
+    async def _types_at_start(self) -> Sequence[TypeInfo]:
+        async def attempt() -> Sequence[TypeInfo]:
+            with contextlib.suppress(*FAILURES):  # the tool list says why
+                return await self._types()
+            return ()
+
+        # A daemon that is slow to start goes on starting.
+        listing = asyncio.create_task(attempt())
+        self._stack.callback(listing.cancel)
+        await asyncio.wait([listing], timeout=TYPES_SECONDS)
+        return listing.result() if listing.done() else ()
 
     async def _list_tools(self, ctx: Context, _: object) -> types.ListToolsResult:
         if ctx.session.can_send_request:
             self._session = ctx.session
             await self._ask_for_roots(ctx)
         try:
-            client = await self._client()
-            listed = await client.call(methods.TYPES_LIST, InProject(client.cwd))
-            kinds = describe_types(listed.types)
+            kinds = describe_types(await self._types())
         except FAILURES as error:
             # Many clients never ask again, so they get the tools even now.
             kinds = f"The types could not be listed: {error}"
-        return types.ListToolsResult(tools=[_tool(each, printable(kinds)) for each in DEFINITIONS])
+        return types.ListToolsResult(
+            tools=[as_tool(each, printable(kinds)) for each in DEFINITIONS]
+        )
 
     async def _call_tool(
         self, ctx: Context, request: types.CallToolRequestParams
     ) -> types.CallToolResult | types.InputRequiredResult:
+        if request.request_state is None and not await self._follow_roots(ctx, request):
+            return types.InputRequiredResult(input_requests={"roots": types.ListRootsRequest()})
+        try:
+            answer = await self._answer(ctx, request)
+        except FAILURES as error:
+            answer = ToolAnswer(str(error), failed=True)
+        if isinstance(answer, types.InputRequiredResult):
+            return answer
+        texts = [answer.text, *await self._ends.take_news()]
+        return types.CallToolResult(
+            content=[types.TextContent(text=printable(text)) for text in texts],
+            is_error=answer.failed,
+        )
+
+    async def _answer(
+        self, ctx: Context, request: types.CallToolRequestParams
+    ) -> ToolAnswer | types.InputRequiredResult:
+        session, steps = ctx.session, itertools.count(1)
+
+        def call_with(client: Client) -> ToolCall:
+            dialogs = self._dialogs if approvals.can_ask(session) else None
+            return ToolCall(
+                client,
+                lambda message: session.report_progress(next(steps), None, message),
+                self._ends,
+                dialogs,
+            )
+
+        if request.request_state is None:
+            call = call_with(client := await self._client())
+            answer = await call.run(request.name, request.arguments or {})
+        elif held := self._paused.pop(request.request_state, None):
+            client, paused = held
+            call = call_with(client)
+            answer = await call.go_on(paused, (request.input_responses or {}).get("approval"))
+        else:
+            return ToolAnswer(f"That call is over. {LIST.name} has its agent.", failed=True)
+        while isinstance(answer, Paused) and session.can_send_request:
+            answer = await call.ask(answer, approvals.show(ctx, answer.approval))
+        if isinstance(answer, ToolAnswer):
+            return answer
+        self._paused[state := secrets.token_urlsafe()] = client, answer
+        asking = types.ElicitRequest(params=approvals.form(answer.approval))
+        return types.InputRequiredResult(input_requests={"approval": asking}, request_state=state)
+
+    async def _follow_roots(self, ctx: Context, request: types.CallToolRequestParams) -> bool:
+        """False if the client has to repeat the call with them."""
         before = self._folder
         if ctx.session.can_send_request:
             await self._ask_for_roots(ctx)
         elif self._wants_roots(ctx):
             if request.input_responses is None:
-                return types.InputRequiredResult(input_requests={"roots": types.ListRootsRequest()})
+                return False
             if isinstance(given := request.input_responses.get("roots"), types.ListRootsResult):
                 self._take_roots(given)
         if self._folder != before:
             await self._tools_changed()
-        try:
-            client = await self._client()
-            call = ToolCall(
-                client, StartedRuns(Places.from_env(), client.cwd), ctx.session.report_progress
-            )
-            answer = await call.run(request.name, request.arguments or {})
-        except FAILURES as error:
-            answer = ToolAnswer(str(error), failed=True)
-        return types.CallToolResult(
-            content=[types.TextContent(text=printable(answer.text))], is_error=answer.failed
-        )
+        return True
 
     def _wants_roots(self, ctx: Context) -> bool:
         capabilities = ctx.session.client_capabilities
@@ -144,21 +207,3 @@ class Bridge:
         await self._listeners.publish(ToolsListChanged())
         if self._session:
             await self._session.send_tool_list_changed()
-
-
-def _tool(definition: Definition, kinds: str) -> types.Tool:
-    schema = msgspec.json.schema(definition.arguments)["$defs"][definition.arguments.__name__]
-    del schema["title"]
-    schema["properties"] = {name: _plain(each) for name, each in schema["properties"].items()}
-    return types.Tool(
-        name=definition.name,
-        description=definition.description + (f"\n\n{kinds}" if definition is SUBAGENT else ""),
-        input_schema=schema,
-        annotations=types.ToolAnnotations(read_only_hint=definition in (GET_RESULT, LIST)),
-    )
-
-
-def _plain(parameter: dict[str, Any]) -> dict[str, Any]:
-    """The client hands it to a model server, and some refuse unions, patterns or a missing type."""
-    merged = {"type": "string", **parameter.get("anyOf", [{}])[0], **parameter}
-    return {key: merged[key] for key in ("type", "enum", "description") if key in merged}

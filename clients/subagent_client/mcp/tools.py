@@ -1,22 +1,38 @@
 """The five tools, for one folder."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NamedTuple
 
 import anyio
 import msgspec
+from mcp.types import ElicitResult
 from msgspec.structs import replace
 
 from subagent_client import describe
 from subagent_client.client import Client
-from subagent_client.mcp import waiting
+from subagent_client.mcp import approvals, reports, waiting
+from subagent_client.mcp.approvals import Dialogs
+from subagent_client.mcp.definitions import (
+    GET_RESULT,
+    LIST,
+    STOP,
+    SUBAGENT,
+    ListArguments,
+    ResultArguments,
+    StopArguments,
+    SubagentArguments,
+)
+from subagent_client.mcp.ends import Ends
 from subagent_client.mcp.started_runs import StartedRuns
 from subagent_client.pending import open_approvals
 from subagent_client.printable import one_line
 from subagent_protocol import delegation, methods
-from subagent_protocol.delegation import GET_RESULT, STEER, SUBAGENT, Definition
+from subagent_protocol.approvals import Approval
+from subagent_protocol.delegation import STEER, Definition
 from subagent_protocol.errors import ErrorKind, RpcError, quote
-from subagent_protocol.params import Label, Spawn
+from subagent_protocol.params import Spawn
+from subagent_protocol.places import Places
 from subagent_protocol.records import ACTIVE, AgentRecord
 
 ENDED_LISTED = 50
@@ -27,40 +43,41 @@ NO_CONVERSATION = (
 )
 
 
-class StopArguments(msgspec.Struct, forbid_unknown_fields=True):
-    agent_id: Label
-
-
-class ListArguments(msgspec.Struct, forbid_unknown_fields=True):
-    pass
-
-
-STOP = Definition("stop_subagent", "Stop a subagent. It can be resumed.", StopArguments)
-LIST = Definition(
-    "list_subagents",
-    "List the subagents started here, also those whose call was cancelled or timed out.",
-    ListArguments,
-)
-DEFINITIONS = (SUBAGENT, GET_RESULT, STEER, STOP, LIST)
-
-
 class ToolAnswer(NamedTuple):
     text: str
     failed: bool = False
 
 
+class Wanted(NamedTuple):
+    """What a call is to report."""
+
+    agent: str
+    notes: tuple[str, ...] = ()
+    verbose: bool = False
+    diff: bool = False
+
+
+class Paused(NamedTuple):
+    """A call that goes on once the person has been asked."""
+
+    approval: Approval
+    wanted: Wanted
+
+
 class ToolCall:
-    """One tool call."""
+    """One tool call. `dialogs` is None if the host cannot show any."""
 
     def __init__(
-        self, client: Client, started_runs: StartedRuns, progress: waiting.Progress
+        self, client: Client, progress: waiting.Progress, ends: Ends, dialogs: Dialogs | None
     ) -> None:
         self._client = client
-        self._started_runs = started_runs
+        self._started_runs = StartedRuns(Places.from_env(), client.cwd)
         self._progress = progress
+        self._ends = ends
+        self._dialogs = dialogs
 
-    async def run(self, name: str, given: dict[str, Any]) -> ToolAnswer:
-        actions: dict[Definition, Callable[[Any], Awaitable[ToolAnswer]]] = {
+    async def run(self, name: str, given: dict[str, Any]) -> ToolAnswer | Paused:
+        actions: dict[Definition, Callable[[Any], Awaitable[ToolAnswer | Paused]]] = {
             SUBAGENT: self._delegate,
             GET_RESULT: self._result,
             STEER: self._steer,
@@ -77,11 +94,43 @@ class ToolCall:
             return ToolAnswer(f"Invalid arguments: {one_line(str(error), 500)}", failed=True)
         return await actions[tool](arguments)
 
-    async def _delegate(self, asked: delegation.SubagentArguments) -> ToolAnswer:
+    async def ask(
+        self, paused: Paused, dialog: Coroutine[None, None, ElicitResult]
+    ) -> ToolAnswer | Paused:
+        """Go on after the dialog, which is withdrawn if the approval is answered elsewhere."""
+        agent, approval = paused.wanted.agent, paused.approval
+
+        def is_settled(still_open: list[Approval]) -> bool:
+            return all(each.approval_id != approval.approval_id for each in still_open)
+
+        showing = asyncio.create_task(dialog)
+        settling = asyncio.create_task(
+            waiting.wait(self._client, agent, self._progress, is_settled)
+        )
+        try:
+            await asyncio.wait([showing, settling], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            settling.cancel()
+            if (was_withdrawn := showing.cancel()) and self._dialogs:
+                self._dialogs.put_back(approval)
+        if was_withdrawn:
+            settling.result()
+            return await self._wait(paused.wanted)
+        return await self.go_on(paused, showing.result())
+
+    async def go_on(self, paused: Paused, reply: object) -> ToolAnswer | Paused:
+        wanted = paused.wanted
+        is_settled, note = await approvals.respond(self._client, paused.approval, reply)
+        wanted = wanted._replace(notes=(*wanted.notes, note))
+        record = await self._require_started_here(wanted.agent)
+        return await (self._wait(wanted) if is_settled else self._report(record, wanted))
+
+    async def _delegate(self, asked: SubagentArguments) -> ToolAnswer | Paused:
         if asked.resume:
             await self._require_started_here(asked.resume)
         client = self._client
         request = replace(asked, inherit_context=None).request(client.cwd, client.environment())
+        request.task_check = asked.check
         # A cancelled call starts its agent all the same, and that must stay within reach.
         with anyio.CancelScope(shield=True):
             if isinstance(request, Spawn):
@@ -89,21 +138,26 @@ class ToolCall:
             else:
                 record = await client.call(methods.RESUME, request)
             self._started_runs.add(record)
-        if asked.waits_for(record):
-            record = await waiting.wait(client, record.id, self._progress)
-        if asked.inherit_context:
-            record = replace(record, notes=(*record.notes, NO_CONVERSATION))
-        return await self._report(record)
+            self._ends.expect(self._client, record)
+        wanted = Wanted(record.id, (NO_CONVERSATION,) * bool(asked.inherit_context))
+        return await (
+            self._wait(wanted) if asked.waits_for(record) else self._report(record, wanted)
+        )
 
-    async def _result(self, asked: delegation.ResultArguments) -> ToolAnswer:
+    async def _result(self, asked: ResultArguments) -> ToolAnswer | Paused:
         record = await self._require_started_here(asked.agent_id)
+        wanted = Wanted(record.id, verbose=asked.verbose, diff=asked.diff)
         if asked.wait and not record.status.ended:
-            record = await waiting.wait(self._client, record.id, self._progress)
-        answer = await self._report(record)
-        if not asked.verbose:
-            return answer
-        outline = delegation.outline([m async for m in self._client.transcript(record.id)])
-        return answer._replace(text=f"{answer.text}\n\nIts conversation:\n{outline}")
+            return await self._wait(wanted)
+        return await self._report(record, wanted)
+
+    async def _wait(self, wanted: Wanted) -> ToolAnswer | Paused:
+        watch = self._dialogs.take_new if self._dialogs else lambda _: None
+        with self._ends.awaited(wanted.agent):
+            found = await waiting.wait(self._client, wanted.agent, self._progress, watch)
+            if isinstance(found, Approval):
+                return Paused(found, wanted)
+            return await self._report(found, wanted)
 
     async def _steer(self, asked: delegation.SteerArguments) -> ToolAnswer:
         await self._require_started_here(asked.agent_id)
@@ -112,7 +166,8 @@ class ToolCall:
 
     async def _stop(self, asked: StopArguments) -> ToolAnswer:
         await self._require_started_here(asked.agent_id)
-        return ToolAnswer(delegation.report(await self._client.abort(asked.agent_id)))
+        self._ends.reported(record := await self._client.abort(asked.agent_id))
+        return ToolAnswer(reports.report(record))
 
     async def _list(self, _: ListArguments) -> ToolAnswer:
         active = await self._client.list(project=True, status=[*ACTIVE])
@@ -139,10 +194,16 @@ class ToolCall:
             raise RpcError(ErrorKind.wrongState, message)
         return record
 
-    async def _report(self, record: AgentRecord) -> ToolAnswer:
+    async def _report(self, record: AgentRecord, wanted: Wanted) -> ToolAnswer:
+        notes = [*wanted.notes]
         if not record.status.ended:
             asked = await open_approvals(self._client, record.id)
-            hints = [waiting.approval_hint(each.agent_id, record.id) for each in asked]
-            record = replace(record, notes=(*record.notes, *hints))
-        failed = record.status.ended and not record.status.succeeded
-        return ToolAnswer(delegation.report(record), failed)
+            notes += [waiting.approval_hint(each.agent_id, record.id) for each in asked]
+        parts = [reports.report(record, notes)]
+        if wanted.verbose:
+            outline = delegation.outline([m async for m in self._client.transcript(record.id)])
+            parts.append(f"Its conversation:\n{outline}")
+        if wanted.diff:
+            parts.append(await reports.changes(self._client, record.id))
+        self._ends.reported(record)
+        return ToolAnswer("\n\n".join(parts), record.status.ended and not record.status.succeeded)

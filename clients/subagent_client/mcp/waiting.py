@@ -1,12 +1,13 @@
 """Waiting for an agent, and saying meanwhile what it does."""
 
 import asyncio
-import itertools
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from subagent_client import describe
 from subagent_client.client import Client
 from subagent_client.family import Family
+from subagent_client.pending import open_approvals
 from subagent_client.printable import printable
 from subagent_protocol import events
 from subagent_protocol.approvals import Approval, ApprovalAnswered
@@ -16,7 +17,8 @@ from subagent_protocol.records import AgentRecord, Check, Reason
 HEARTBEAT_SECONDS = 10
 TEXT_CHARS = 200
 
-Progress = Callable[[float, None, str], Awaitable[None]]
+Found = TypeVar("Found")
+Progress = Callable[[str], Awaitable[None]]
 
 
 def approval_hint(asker: str, agent: str) -> str:
@@ -24,17 +26,29 @@ def approval_hint(asker: str, agent: str) -> str:
     return f"{who} waits for a person's approval: `subagent approve {asker}`, or `subagent deny`."
 
 
-async def wait(client: Client, agent: str, progress: Progress) -> AgentRecord:
-    """Until the run ends or the agent asks a question. Cancelling leaves the agent alone."""
+async def wait(
+    client: Client,
+    agent: str,
+    progress: Progress,
+    watch: Callable[[list[Approval]], Found | None],
+) -> AgentRecord | Found:
+    """Until the run ends, the agent asks a question, or `watch` finds something in the open
+    approvals. Cancelling leaves the agent alone."""
     async with Family(client, agent, deltas=True) as stream:
         if _needs_caller(record := await client.get(agent)):
             return record
+        if found := watch(await open_approvals(client, agent)):
+            return found
         activity = _ProgressReporter(record, stream, progress)
         heartbeat = asyncio.create_task(activity.repeat())
         try:
             while True:
                 event = await anext(stream)
                 data = event.typed()
+                if isinstance(data, Approval | ApprovalAnswered) and (
+                    found := watch(await open_approvals(client, agent))
+                ):
+                    return found
                 if not (isinstance(data, AgentRecord) and _needs_caller(data)):
                     await activity.follow(event, data)
                 # The event may be stale, and to get a result is what marks it as read.
@@ -53,7 +67,6 @@ class _ProgressReporter:
         self._family = family
         self._agent = record.id
         self._progress = progress
-        self._steps = itertools.count(1)
         self._text = {"text": "", "thinking": ""}
         self._latest = _state(record)
 
@@ -82,7 +95,7 @@ class _ProgressReporter:
         # What needs a person stays in sight, whatever the agent does meanwhile.
         hints = [approval_hint(each.agent_id, self._agent) for each in self._family.open.values()]
         message = f"{self._agent}: {' '.join(hints) or self._latest}"
-        await self._progress(next(self._steps), None, printable(message))
+        await self._progress(printable(message))
 
 
 def _state(record: AgentRecord) -> str:

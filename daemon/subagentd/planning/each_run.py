@@ -19,7 +19,7 @@ from subagentd.planning.options import (
     merge_choice,
 )
 from subagentd.planning.passed_variables import with_passed_variables
-from subagentd.planning.run_defaults import with_check
+from subagentd.planning.run_defaults import task_check_for, with_check
 from subagentd.planning.task import task_message
 from subagentd.planning.timeouts import with_timeouts
 from subagentd.providers.base import Model
@@ -112,6 +112,7 @@ class EachRun:
         record.foreground, record.max_turns = request.foreground, spec.max_turns
         record.auto_merge = bool(spec.merge)
         spec, record.check = with_check(spec, record, request, settings)
+        record.task_check = task_check_for(spec, record, request)
         progress = replace(progress, approve_all=request.approve_all)
         if parent:
             progress = inheritance.with_consent_of(parent.progress, progress)

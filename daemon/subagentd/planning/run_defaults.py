@@ -68,3 +68,16 @@ def with_check(
     if command and "\0" in command:
         raise RpcError(ErrorKind.invalidParams, "`check` cannot hold a NUL character.")
     return spec, Check(command) if command else None
+
+
+def task_check_for(spec: AgentSpec, record: AgentRecord, request: RunOptions) -> Check | None:
+    """For each run. An earlier run's stays, unless a person gives `check` or `noCheck`."""
+    earlier = None if request.check or request.no_check else record.task_check
+    if not (command := request.task_check or (earlier.command if earlier else None)):
+        return None
+    if "\0" in command:
+        raise RpcError(ErrorKind.invalidParams, "A task's check cannot hold a NUL character.")
+    if spec.runner or "bash" not in spec.offered_tools:
+        message = f"A task's check needs the daemon's bash tool, which this {record.type} lacks."
+        raise RpcError(ErrorKind.invalidParams, message)
+    return Check(command)

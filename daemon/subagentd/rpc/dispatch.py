@@ -47,6 +47,7 @@ _READS = frozenset(
     method.name
     for method in (
         *(methods.GET, methods.LIST, methods.TRANSCRIPT, methods.DIFF, methods.APPROVALS_LIST),
+        methods.MASKED_DIFF,
         *(methods.TYPES_LIST, methods.TYPES_GET, methods.USAGE, methods.DISCOVER),
         methods.RULES_LIST,
     )

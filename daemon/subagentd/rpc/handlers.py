@@ -167,6 +167,7 @@ def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> N
     )
     route(methods.COMPACT, lambda request, _: agents.compact(request))
     route(methods.DIFF, lambda request, _: runtime.review.diff(request))
+    route(methods.MASKED_DIFF, lambda request, _: runtime.review.masked_diff(request))
     route(methods.CHANGES, lambda request, _: runtime.review.changes(request))
     route(methods.UNDO, lambda request, _: runtime.undo.undo(request))
     merging = runtime.merging

@@ -16,6 +16,7 @@ from subagentd.run.context import AgentRunner, RunContext
 from subagentd.run.mailbox import Mailbox
 from subagentd.run.outcome import Outcome
 from subagentd.run.requests import DO_WITHOUT
+from subagentd.run.task_check import run_task_check
 from subagentd.run.waits import Waits
 from subagentd.run.workspace import sandbox_hint
 from subagentd.workspace.base import SANDBOX_LOST
@@ -23,6 +24,7 @@ from subagentd.workspace.base import SANDBOX_LOST
 CHECK_SECONDS = 1800
 CHECK_OUTPUT_CHARS = 10_000
 RECORD_OUTPUT_CHARS = 2000
+ADVICE = "Mend the cause, not the check, then answer again. Its output ends:"
 SCHEMA_ATTEMPTS = 3
 STOP_HOOK_RETRIES = 5
 
@@ -65,6 +67,8 @@ class CompletionLoop:
                 if not (can_go_on and mailbox.has_mail):
                     await self._match_schema()
                     await self._pass_stop_hooks()
+                    # First, so that the project's check judges whatever this one changes.
+                    await self._check_task()
                     await self._check()
                     if not (can_go_on and mailbox.has_mail):
                         return outcome
@@ -75,6 +79,8 @@ class CompletionLoop:
             state.set_unchecked_outcome(None)
             if (check := state.record.check) and check.passed:
                 state.set_check(replace(check, passed=None))
+            if (check := state.record.task_check) and check.passed:
+                state.set_task_check(replace(check, passed=None))
 
     async def _start_hooks(self) -> None:
         from subagentd.run.hooks.agent_events import RunHooks
@@ -104,6 +110,28 @@ class CompletionLoop:
             may_retry = state.progress.schema_mismatches < SCHEMA_ATTEMPTS
             raise _Rejected(Reason.SCHEMA, cause, feedback if may_retry else None) from None
 
+    async def _check_task(self) -> None:
+        state = self._state
+        if not (check := state.record.task_check):
+            return
+        await self._end_children()
+        await self._context.workspace.close()
+        state.emit(events.CHECK_STARTED, replace(check, passed=None, output=""))
+        passed, output, was_refused = await run_task_check(
+            self._context, check.command, CHECK_SECONDS
+        )
+        if was_refused:
+            why = output.replace(DO_WITHOUT, "")[-RECORD_OUTPUT_CHARS:]
+            state.set_task_check(replace(check, passed=False, output=why))
+            raise _Rejected(Reason.CHECK, f"The task's check: {why}", None)
+        attempts = check.attempts + 1
+        state.set_task_check(Check(check.command, passed, attempts, output[-RECORD_OUTPUT_CHARS:]))
+        if not passed:
+            cause = f"The check `{check.command}` failed, on attempt {attempts}."
+            feedback = f"{cause} {ADVICE}\n{output[-CHECK_OUTPUT_CHARS:]}"
+            may_retry = attempts < state.spec.check_attempts
+            raise _Rejected(Reason.CHECK, cause, feedback if may_retry else None)
+
     async def _check(self) -> None:
         state, workspace = self._state, self._context.workspace
         if not (check := state.record.check):
@@ -129,7 +157,6 @@ class CompletionLoop:
                 how = "was killed when its sandbox was ended from outside"
             hint = await sandbox_hint(workspace, check.command, output)
             cause = f"The check `{check.command}` {how}, on attempt {attempts}. {hint}".rstrip()
-            advice = "Mend the cause, not the check, then answer again. Its output ends:"
-            feedback = f"{cause} {advice}\n{output[-CHECK_OUTPUT_CHARS:]}"
+            feedback = f"{cause} {ADVICE}\n{output[-CHECK_OUTPUT_CHARS:]}"
             may_retry = attempts < state.spec.check_attempts
             raise _Rejected(Reason.CHECK, cause, feedback if may_retry else None)

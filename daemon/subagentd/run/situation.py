@@ -36,6 +36,9 @@ async def describe(
         *_reach(state),
         *notices,
         _check(record, spec),
+        f"This command must pass for the task:\n{task.command}"
+        if (task := record.task_check)
+        else "",
     ]
     return valid_text("\n".join(filter(None, lines)))
 

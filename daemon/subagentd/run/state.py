@@ -481,6 +481,11 @@ class RunState:
         self.emit(events.CHECKED, check)
         self._updated()
 
+    def set_task_check(self, check: Check) -> None:
+        self.record.task_check = check
+        self.emit(events.CHECKED, check)
+        self._updated()
+
     def _move(self, event: Event) -> Phase:
         self.phase = next_phase(self.phase, event)
         return self.phase
