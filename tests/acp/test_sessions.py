@@ -10,6 +10,7 @@ import pytest
 from acp import RequestError, schema
 
 from subagent_protocol import __version__
+from tests.clients.team import delegate
 from tests.outside_tools.test_mcp_servers import UNRULY
 from tests.support.cli import Cli
 from tests.support.model import HANG, call, offered, steps
@@ -191,6 +192,18 @@ async def test_the_editors_servers_are_confined_and_never_stored(
     assert (await editor.quit())[0] == 0
     stored = [path for path in Path(env["SUBAGENTD_HOME"]).rglob("*") if path.is_file()]
     assert not [path for path in stored if SECRET.encode() in path.read_bytes()]
+
+
+@pytest.mark.slow
+async def test_a_subagent_has_the_servers_of_its_parents_run(rpc, repo, model):
+    require("bwrap", "needs bubblewrap")
+    boss = (
+        "---\ndescription: Leads.\ntools: read, mcp__*\nallowed_subagents: general-purpose\n---\n"
+    )
+    write_files(repo, {".pi/agents/boss.md": boss})
+    script = steps(delegate({"text": "Here."}, subagent_type="general-purpose"))
+    await rpc.run(script, type="boss", mcpServers=[{"name": "a", **UNRULY}])
+    assert ["mcp__a__where" in offered(request) for request in model.requests] == [True] * 3
 
 
 async def test_neither_a_model_nor_a_schedule_can_give_a_server(rpc, repo):

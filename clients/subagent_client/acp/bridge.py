@@ -127,7 +127,8 @@ class Bridge:
         self, session_id: str, config_id: str, value: str | bool, **_: Any
     ) -> schema.SetSessionConfigOptionResponse:
         session = self._session(session_id)
-        await session.choose(config_id, value)
+        with translated():
+            await session.choose(config_id, value)
         return schema.SetSessionConfigOptionResponse(config_options=session.options.listed())
 
     async def prompt(self, session_id: str, prompt: list[Any], **_: Any) -> schema.PromptResponse:

@@ -32,14 +32,14 @@ class Options:
         self._agents_model: str | None = None
 
     async def begin(self) -> None:
-        await self.refresh()
+        await self._refresh()
         if DEFAULT_TYPE not in self._types:
             self.chosen = Choices(next(iter(self._types), DEFAULT_TYPE))
         await self._file.write(self.chosen)
 
     async def restore(self, record: AgentRecord | None) -> bool:
         """Whether anything says what type the session has. A guess might give it more rights."""
-        await self.refresh()
+        await self._refresh()
         saved = await self._file.read()
         self.chosen = saved or self.chosen
         if record:
@@ -47,14 +47,11 @@ class Options:
         self._agents_model = record.model if record else None
         return bool(saved or record)
 
-    async def refresh(self) -> None:
+    async def _refresh(self) -> None:
         await self._list_types()
         # A provider that is down must not hold the session up. A prompt reports what is wrong.
         with contextlib.suppress(RpcError, TimeoutError):
-            async with asyncio.timeout(MODEL_LIST_SECONDS):
-                request = ListModels(self._cwd, self._client.environment())
-                listed = await self._client.call(methods.MODELS_LIST, request)
-                self._models = [model.name for model in listed.models]
+            await asyncio.wait_for(self._list_models(), MODEL_LIST_SECONDS)
 
     async def require_type(self) -> None:
         """The daemon would use the fallback type, which may write."""
@@ -71,6 +68,8 @@ class Options:
     async def choose(self, option: str, value: Any) -> None:
         if option not in _CATEGORIES:
             raise invalid(f"There is no option {quote(option)}.{suggest(option, _CATEGORIES)}")
+        if option == "model" and value not in self._offered(option):
+            await self._list_models()  # its provider may have been slow, or lacked a key
         if value not in (offered := self._offered(option)):
             name = "agent type" if option == "type" else option
             raise invalid(f"There is no {name} {quote(str(value))}.{suggest(str(value), offered)}")
@@ -120,6 +119,11 @@ class Options:
     async def _list_types(self) -> None:
         listed = await self._client.call(methods.TYPES_LIST, params.InProject(self._cwd))
         self._types = {k.name: one_line(k.description) for k in listed.types if k.enabled}
+
+    async def _list_models(self) -> None:
+        request = ListModels(self._cwd, self._client.environment())
+        listed = await self._client.call(methods.MODELS_LIST, request)
+        self._models = [model.name for model in listed.models]
 
     async def _save(self, choices: Choices) -> None:
         if choices != self.chosen:
