@@ -79,11 +79,14 @@ async def test_it_gets_its_state_and_named_secrets_and_needs_no_model(configured
 async def test_a_broken_runner_ends_its_run_and_says_why(rpc):
     chunk = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": "x"}}
     bad = {"jsonrpc": "2.0", "method": "session/update", "params": {"update": chunk}}
+    status = {"_meta": {"codex": {"threadStatus": {"type": "systemError"}}}}
+    broken = {"send": "session_info_update", "fields": status}
     cases = {
         "exited with status 1": ("scripted", {"exit": "out of cheese"}),
         "not ACP": ("scripted", {"emit": "Segmentation fault\n"}),
         "sessionId": ("scripted", {"emit": json.dumps(bad) + "\n"}),
         "flooded": ("scripted", {"emit": "x" * 4096, "times": 10_000}),
+        "failed: Overloaded": ("scripted", broken, {"text": "Overloaded"}),
         "max_tokens": ("scripted", {"stop": "max_tokens"}),
         "without an answer": ("scripted", {}, {}),
         "Authentication required": ("logged-out",),
@@ -100,7 +103,7 @@ async def test_a_broken_runner_ends_its_run_and_says_why(rpc):
         assert (record["status"], record["reason"]) == ("error", "runner")
         assert cause in record["error"]
     assert records[0]["error"].endswith("out of cheese")
-    assert all("scripted agent is up" in record["error"] for record in records[:7])
+    assert all("scripted agent is up" in record["error"] for record in records[:8])
 
 
 async def test_what_it_cannot_do_is_refused(rpc, configured, repo):

@@ -146,6 +146,9 @@ async def _prompt_once(
     capabilities.remember(state, replace(state.progress.runner_session, answering=False))
     has_words = adapter.finish(_STOP_REASONS.get(reason, "stop"))
     await spend.count_answer(reply)
+    if adapter.has_failed:
+        said = context.transcript.last_text if has_words else "it gave no cause."
+        raise RunnerFault(f"failed: {(said or '').strip()[-STDERR_CHARS:]}")
     if reason != "end_turn":
         raise RunnerFault(f"stopped short of an answer: {reason[:100]}.")
     return has_words

@@ -34,6 +34,8 @@ class TranscriptAdapter:
         context: RunContext,
         secrets: Secrets,
     ) -> None:
+        self.has_failed = False
+        """Codex gives its model's error as an answer, and ends the turn as usual."""
         self._model = model
         self._session = session
         self._state = context.state
@@ -69,6 +71,10 @@ class TranscriptAdapter:
                         self._begin(earlier)
             if kind == "tool_call" or news.tool_call_id in self._open:
                 await self._advance(await self._merge(news))
+        elif kind == "session_info_update":
+            status = schema.dig(parse(update, object), "_meta", "codex", "threadStatus", "type")
+            if status in ("active", "systemError"):
+                self.has_failed = status == "systemError"
         elif kind == "usage_update":
             context = parse(update, schema.Context)
             self._state.set_context(context.used, context.size)
@@ -105,7 +111,7 @@ class TranscriptAdapter:
         """Whether the program speaks, and not its model."""
         plan = self._state.spec.runner
         if plan and not chunk.message_id and preset_of(plan.settings) is CODEX:
-            return (chunk.content.text or "").startswith("Warning: ")
+            return (chunk.content.text or "").startswith(("Warning: ", "Config warning: "))
         return bool(schema.dig(chunk.meta, "claudeCode", "kind") == "informational")
 
     def _note(self, text: str) -> None:
