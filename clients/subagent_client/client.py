@@ -57,6 +57,7 @@ REPEATABLE = frozenset(
         methods.OPEN,
         methods.MODELS_LIST,
         methods.PROMPTS_LIST,
+        methods.REPORT,
         methods.RULES_LIST,
         methods.SCHEDULE_LIST,
         methods.SETTINGS_GET,

@@ -58,8 +58,8 @@ from subagentd.landing.undo import UndoService
 from subagentd.planning.credentials import CredentialSources
 from subagentd.planning.planner import Planner
 from subagentd.planning.sessions import Sessions
-from subagentd.providers.catalog import ModelCatalog
 from subagentd.providers.client import ModelClient
+from subagentd.providers.pi_models import CatalogWithPi
 from subagentd.providers.rate_limits import RateLimits
 from subagentd.providers.retry import RetryPolicy
 from subagentd.rpc.disconnects import Disconnects
@@ -117,7 +117,7 @@ class SubagentRuntime:
         self.bus = EventBus(EventLog(self._database))
 
         trust = TrustStore(self._database)
-        self.settings = SettingsManager(places.config, trust, self._announce, self._limits_changed)
+        self.settings = SettingsManager(places, trust, self._announce, self._limits_changed)
         self._admission = Admission(
             lambda project: self.settings.current(project).max_concurrent,
             self.bus,
@@ -136,7 +136,7 @@ class SubagentRuntime:
         )
         self._models = ModelClient(RetryPolicy(rate_limits=rate_limits))
         self.keys = KeyStore(places.config)
-        self._catalog = ModelCatalog(places.config, self.keys, self._models)
+        self._catalog = CatalogWithPi(places, self.keys, self._models)
         self.projects = Projects(
             places, self.settings, trust, self._announce, self._catalog.reload, self._is_in_use
         )

@@ -26,6 +26,7 @@ from subagent_protocol.doctor import Examine, Report
 from subagent_protocol.events import QueueState
 from subagent_protocol.execution import Exec, Exited
 from subagent_protocol.records import AgentRecord
+from subagent_protocol.reports import AgentReport, GetReport
 from subagent_protocol.rules import RuleList
 from subagent_protocol.saved_prompts import PromptList
 from subagent_protocol.settings import Settings
@@ -59,6 +60,9 @@ GC = Method("daemon.gc", params.Collect, results.Collected, "Remove old agents a
 SESSION_START = Method(
     "session.start", sessions.StartSession, sessions.SessionStarted, "Hold a parent's context."
 )
+SESSION_UPDATE = Method(
+    "session.update", sessions.UpdateSession, results.Done, "Replace the parent's context."
+)
 SESSION_APPEND = Method(
     "session.append", sessions.AppendToSession, results.Done, "Add to the parent's conversation."
 )
@@ -70,6 +74,7 @@ SESSION_SHUTDOWN = Method(
 )
 SPAWN = Method("agents.spawn", params.Spawn, AgentRecord, "Create an agent; returns at once.")
 GET = Method("agents.get", params.AgentRef, AgentRecord, "Get one agent's record.")
+REPORT = Method("agents.report", GetReport, AgentReport, "Describe an agent for a model.")
 LIST = Method("agents.list", params.ListAgents, results.AgentPage, "List agents, newest first.")
 WAIT = Method("agents.wait", params.Wait, AgentRecord, "Wait until the run ends or time is up.")
 STEER = Method(

@@ -79,7 +79,7 @@ class Spawn(RunOptions, kw_only=True):
     """Give `cwd`, `sessionId` or both.
 
     `attempts` makes that many isolated agents in one group, which take `models` in turn. The
-    answer is the record of the first.
+    answer is the record of the first. `noMcp` leaves out the MCP tools of its type.
     """
 
     cwd: Folder | None = None
@@ -89,6 +89,7 @@ class Spawn(RunOptions, kw_only=True):
     description: Annotated[str, Meta(max_length=1000)] | None = None
     name: Label | None = None
     inherit_context: bool | None = None
+    no_mcp: bool = False
     background: bool | None = None
     isolation: Literal["worktree", "off"] | None = None
     base: Label | None = None

@@ -24,15 +24,19 @@ class Places(Struct, frozen=True):
     state: Path
     socket: Path
     claude_config_dir: Path | None = None
+    pi_agent_dir: Path | None = None
 
     @classmethod
     def from_env(cls, env: Mapping[str, str] = os.environ) -> "Places":
         home = Path(expand_home("~", env))
-        moved = env.get("CLAUDE_CONFIG_DIR")
-        claude = Path(os.path.abspath(expand_home(moved, env))) if moved else None
-        if all_in_one := env.get("SUBAGENTD_HOME"):
-            folder = Path(os.path.abspath(expand_home(all_in_one, env)))
-            return cls(home, folder, folder / "state", folder / "daemon.sock", claude)
+
+        def named(variable: str) -> Path | None:
+            path = env.get(variable)
+            return Path(os.path.abspath(expand_home(path, env))) if path else None
+
+        claude, pi = named("CLAUDE_CONFIG_DIR"), named("PI_CODING_AGENT_DIR")
+        if folder := named("SUBAGENTD_HOME"):
+            return cls(home, folder, folder / "state", folder / "daemon.sock", claude, pi)
 
         def xdg(variable: str, default: Path) -> Path:
             # The XDG specification says to ignore a relative path.
@@ -41,12 +45,17 @@ class Places(Struct, frozen=True):
 
         state = xdg("XDG_STATE_HOME", home / ".local/state")
         socket = xdg("XDG_RUNTIME_DIR", state.parent) / "daemon.sock"
-        return cls(home, xdg("XDG_CONFIG_HOME", home / ".config"), state, socket, claude)
+        return cls(home, xdg("XDG_CONFIG_HOME", home / ".config"), state, socket, claude, pi)
 
     @property
     def claude(self) -> Path:
         """The folder of the user's own Claude Code files."""
         return self.claude_config_dir or self.home / ".claude"
+
+    @property
+    def pi(self) -> Path:
+        """The folder of the user's own Pi files."""
+        return self.pi_agent_dir or self.home / ".pi/agent"
 
     @property
     def log(self) -> Path:

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from subagent_protocol.params import Folder, Label
-from subagent_protocol.wire import Params, Wire
+from subagent_protocol.wire import Params, ThinkingLevel, Wire
 
 
 class ParentMessage(Params):
@@ -18,6 +18,7 @@ class Session(Wire):
     cwd: str
     model: str | None
     system_prompt: str | None
+    thinking: ThinkingLevel | None = None
 
 
 class StartSession(Params):
@@ -25,6 +26,13 @@ class StartSession(Params):
     model: Label | None = None
     system_prompt: str | None = None
     messages: list[ParentMessage] = []
+    thinking: ThinkingLevel | None = None
+
+
+class UpdateSession(StartSession, kw_only=True):
+    """Replaces all that the session holds, except the conversation if `messages` is empty."""
+
+    session_id: Label
 
 
 class SessionRef(Params):

@@ -158,7 +158,7 @@ async def test_a_project_is_let_go_once_nothing_uses_it(env, repo):
         pass
 
     trust = TrustStore(database := Database(repo.parent / "db"))
-    settings = SettingsManager(places.config, trust, lambda *_: None, lambda: None)
+    settings = SettingsManager(places, trust, lambda *_: None, lambda: None)
     projects = Projects(
         places, settings, trust, lambda *_: None, nothing, in_use, idle_seconds=0.01
     )

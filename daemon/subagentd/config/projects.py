@@ -100,6 +100,7 @@ class Projects:
         self._watcher = Watcher()
         self._open: dict[str, Project] = {}
         files = {str(places.config / name) for name in (USER_FILE, "models.json", "auth.json")}
+        files.add(str(places.pi / USER_FILE))
         watch_roots = (str(places.home), str(places.config))
         rule_files = [
             RuleFile(places.config / USER_FILE, places.config, is_ours=True),

@@ -1,7 +1,7 @@
 """A run's model, and those to fall back on. Their keys live here, in memory, until the run ends."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from subagent_protocol.environment import with_companions
 from subagent_protocol.errors import RpcError
@@ -15,6 +15,14 @@ from subagentd.run.context import Credentials
 from subagentd.run.spec import AgentSpec
 from subagentd.util.connection_variables import CONNECTION_VARIABLES
 
+_UNUSABLE = (
+    "subagentd cannot use the parent's model {name}. {cause}\n"
+    "A subscription login cannot be handed on. The user can save an API key with"
+    " `subagent auth set PROVIDER`, choose another model for subagents with"
+    " `subagent config set defaultModel MODEL`, or stay on a subscription with an agent type"
+    " that has `runner: claude` or `runner: codex`."
+)
+
 
 class ModelFinder:
     """Resolves names for one caller, under one project's settings."""
@@ -27,6 +35,21 @@ class ModelFinder:
     async def find(self, name: str | None) -> Model:
         allowed = self._settings.allowed_models
         return await self._catalog.resolve(self._unalias(name), self.credentials, allowed)
+
+    async def for_session(self, name: str | None, notes: list[str]) -> Model:
+        """The parent's model if there is one that can be used, or else `defaultModel`."""
+        default = self._settings.default_model
+        try:
+            return await self.find(name or default)
+        except RpcError as error:
+            if not name:
+                raise
+            if not default:
+                message = _UNUSABLE.format(name=name, cause=error.message)
+                raise RpcError(error.kind, message, **error.details) from error
+        model = await self.find(default)
+        notes.append(f"The parent's model {name} is not available; using {model.name}.")
+        return model
 
     async def listing(self) -> ModelList:
         default = self._unalias(self._settings.default_model)
@@ -110,14 +133,20 @@ def _only(names: Iterable[str], credentials: Credentials) -> Credentials:
 
 
 async def first_model(
-    finder: ModelFinder, request: Spawn, choices: Choices, usual: str | None, notes: list[str]
+    finder: ModelFinder,
+    request: Spawn,
+    choices: Choices,
+    usual: Callable[[], Awaitable[Model]],
+    notes: list[str],
 ) -> Model:
+    if not choices.model:
+        return await usual()
     try:
-        return await finder.find(choices.model or usual)
+        return await finder.find(choices.model)
     except RpcError:
         # Agent files travel between people who have different models.
-        if choices.model in (None, request.model):
+        if choices.model == request.model:
             raise
-    model = await finder.find(usual)
+    model = await usual()
     notes.append(f"The type's model {choices.model} is not available; using {model.name}.")
     return model

@@ -109,15 +109,21 @@ class Planner:
         settings = self._settings.current(root)
         kind, note = project.types.resolve(type_name, settings.fallback_subagent)
         kind = expanded.fit(inheritance.as_child(kind, parent.spec) if parent else kind)
+        kind = replace(kind, mcp_tools=()) if request.no_mcp else kind
         request, ignored = within_locks(request, kind.locked, kind.name)
         request = within_turns(request, settings.default_max_turns, ignored)
         notes = [*filter(None, [note]), *self._settings_notes(root), *ignored, *expanded.notes]
         request = with_defaults(request, kind, settings, notes, is_child=bool(parent))
         choices = choose(request, kind)
+        choices.thinking = choices.thinking or session.thinking
 
         credentials = self._credentials_for(request, parent, stored_env, settings)
         finder = self._credentials.finder(settings, credentials)
-        usual_model = parent.record.model if parent else session.model or settings.default_model
+        usual_model = (
+            partial(finder.find, parent.record.model)
+            if parent
+            else partial(finder.for_session, session.model, notes)
+        )
         runner = model = None
         if name := request.runner or kind.runner:
             runner = capabilities.plan(name, settings, request, finder.credentials)

@@ -4,6 +4,7 @@ import asyncio
 import os
 
 from subagent_protocol.errors import ErrorKind, RpcError, quote
+from subagent_protocol.results import Done
 from subagent_protocol.sessions import (
     AppendToSession,
     ParentMessage,
@@ -11,6 +12,7 @@ from subagent_protocol.sessions import (
     SessionRef,
     SessionStarted,
     StartSession,
+    UpdateSession,
 )
 from subagentd.config.folders import locate
 from subagentd.store.sessions import SessionStore
@@ -21,12 +23,22 @@ class Sessions:
         self._store = store
 
     async def start(self, request: StartSession) -> SessionStarted:
-        cwd, _ = await asyncio.to_thread(locate, request.cwd, must_exist=True)
-        session = Session(os.urandom(6).hex(), cwd, request.model, request.system_prompt)
-        self._store.save(session)
-        self._store.append(session.session_id, request.messages)
+        session_id = os.urandom(6).hex()
+        await self._save(session_id, request)
+        return SessionStarted(session_id)
+
+    async def update(self, request: UpdateSession) -> Done:
+        await self.find(request.session_id)
+        await self._save(request.session_id, request)
+        return Done()
+
+    async def _save(self, session_id: str, given: StartSession) -> None:
+        cwd, _ = await asyncio.to_thread(locate, given.cwd, must_exist=True)
+        self._store.save(Session(session_id, cwd, given.model, given.system_prompt, given.thinking))
+        if given.messages:
+            self._store.clear_conversation(session_id)
+            self._store.append(session_id, given.messages)
         await self._store.stored()
-        return SessionStarted(session.session_id)
 
     async def find(self, session_id: str) -> Session:
         await self._store.stored()

@@ -87,7 +87,7 @@ class InstructionGuard:
 
     def _is_among_users_instructions(self, real: str) -> bool:
         places = self._context.places
-        folders = (places.claude, places.home / ".pi/agent", places.config)
+        folders = (places.claude, places.pi, places.config)
         is_theirs = any(is_within(real, os.path.realpath(folder)) for folder in folders)
         return is_theirs and not is_within(real, os.path.realpath(places.state))
 

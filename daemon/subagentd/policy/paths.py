@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from subagent_protocol.places import expand_home
 from subagentd.policy import (
     committing,
     git_config,
@@ -338,6 +339,8 @@ class PathPolicy:
         for env in (context.env, context.daemon_env):
             if os.path.isabs(cargo := env.get("CARGO_HOME", "")):
                 hidden |= {f"{cargo}/credentials", f"{cargo}/credentials.toml"}
+            if os.path.isabs(pi := expand_home(env.get("PI_CODING_AGENT_DIR", ""), env)):
+                hidden |= {os.path.normpath(f"{pi}/{name}.json") for name in ("auth", "models")}
             configs.update(filter(os.path.isabs, [env.get("XDG_CONFIG_HOME", "")]))
             for name in known.HIDING_VARIABLES:
                 paths = filter(os.path.isabs, env.get(name, "").split(os.pathsep))

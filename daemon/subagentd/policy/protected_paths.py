@@ -43,6 +43,8 @@ class ProtectedPaths:
         paths, config = self.paths, self._context.places.config
         paths.update(f"{home}/{name}" for home in homes for name in known.DEFINITIONS_IN_HOME)
         paths.update(f"{config}/{name}" for name in known.DEFINITIONS_IN_CONFIG)
+        if pi := self._context.places.pi_agent_dir:
+            paths.update(map(str, (pi, pi / "agents", pi / "skills")))
         paths.update(own_code().difference(self._writable))
         for home in writable_homes:
             paths.update(each.path for each in protected.entries(home) if is_start_up(each.name))

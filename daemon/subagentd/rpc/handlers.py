@@ -19,6 +19,7 @@ from subagentd.agents.pending_requests import PendingRequests
 from subagentd.agents.recovery import Recovery
 from subagentd.agents.registry import AgentRegistry
 from subagentd.agents.removal import Removal
+from subagentd.agents.reports import report
 from subagentd.agents.retention import Retention
 from subagentd.config.folders import project_root
 from subagentd.config.keys import KeyStore
@@ -147,6 +148,7 @@ def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> N
     route(methods.SPAWN, lambda r, call: watch(agents.spawn(r, call.connection.turn), r, call))
     route(methods.RESUME, lambda r, call: watch(agents.resume(r, call.connection.turn), r, call))
     route(methods.GET, lambda request, _: standings.get(request))
+    route(methods.REPORT, lambda request, _: report(runtime.registry, request))
     route(methods.LIST, lambda request, _: standings.list_page(request))
     route(methods.WAIT, lambda request, c: standings.of(agents.wait(request, c.connection.closed)))
     route(methods.STEER, lambda request, call: agents.steer(request, call.connection.turn))
@@ -208,6 +210,7 @@ def _session_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) ->
         return SessionEnded(await runtime.agents.stop_session(request.session_id))
 
     dispatcher.route(methods.SESSION_START, lambda request, _: runtime.sessions.start(request))
+    dispatcher.route(methods.SESSION_UPDATE, lambda request, _: runtime.sessions.update(request))
     dispatcher.route(methods.SESSION_APPEND, append)
     dispatcher.route(methods.SESSION_SWITCH, switch)
     dispatcher.route(methods.SESSION_SHUTDOWN, shutdown)

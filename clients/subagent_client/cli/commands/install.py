@@ -71,11 +71,15 @@ def _template(name: str) -> str:
 
 def _variables(places: Places, env: Mapping[str, str]) -> dict[str, str]:
     """A service's environment is not the shell's, so the places are spelled out."""
-    claude = {"CLAUDE_CONFIG_DIR": str(places.claude)} if places.claude_config_dir else {}
+    folders = {
+        "CLAUDE_CONFIG_DIR": places.claude_config_dir,
+        "PI_CODING_AGENT_DIR": places.pi_agent_dir,
+    }
+    moved = {name: str(folder) for name, folder in folders.items() if folder}
     if env.get("SUBAGENTD_HOME"):
-        return {"SUBAGENTD_HOME": str(places.config), **claude}
+        return {"SUBAGENTD_HOME": str(places.config), **moved}
     return {
-        **claude,
+        **moved,
         "SUBAGENTD_HOME": "",
         "XDG_CONFIG_HOME": str(places.config.parent),
         "XDG_STATE_HOME": str(places.state.parent),

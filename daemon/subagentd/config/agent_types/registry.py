@@ -62,7 +62,7 @@ class AgentTypeRegistry:
 
     @classmethod
     def for_user(cls, places: Places) -> "AgentTypeRegistry":
-        parents = (places.config, places.home / ".pi/agent", places.home / ".claude")
+        parents = (places.config, places.pi, places.home / ".claude")
         roots = [str(parent / "agents") for parent in parents]
         return cls(roots, places.config / server_list.USER_FILE, None, None)
 

@@ -56,7 +56,7 @@ class InstructionReader:
         if os.access(claude := str(self._places.claude), os.F_OK):
             self._add(f"{claude}/CLAUDE.md", is_users=True)
             self._add_rules(f"{claude}/rules", self._root, is_users=True)
-        if os.access(pi := f"{self._places.home}/.pi/agent", os.F_OK):
+        if os.access(pi := str(self._places.pi), os.F_OK):
             self._add_shared(pi, is_users=True)
         self._add(f"{self._places.config}/AGENTS.md", is_users=True)
 

@@ -65,9 +65,8 @@ class SkillFinder:
     """Its methods block, and are safe in several threads at once."""
 
     def __init__(self, places: Places) -> None:
-        self._user_folders = [str(places.config / "skills")] + [
-            str(places.home / name / "skills") for name in (".pi/agent", ".agents", ".claude")
-        ]
+        parents = (places.config, places.pi, places.home / ".agents", places.home / ".claude")
+        self._user_folders = [str(parent / "skills") for parent in parents]
         self._cached = functools.lru_cache(_CACHED_SKILLS)(
             lambda path, alias, version: _describe(path, alias)
         )

@@ -43,7 +43,7 @@ class PromptFinder:
     def __init__(self, places: Places) -> None:
         self._users: dict[str, Dialect] = {
             str(places.config / "prompts"): "pi",
-            str(places.home / ".pi/agent/prompts"): "pi",
+            str(places.pi / "prompts"): "pi",
             str(places.claude / "commands"): "claude",
         }
 

@@ -12,6 +12,7 @@ import msgspec
 from subagent_protocol import events
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.events import SettingsChanged, SettingsLoaded
+from subagent_protocol.places import Places
 from subagent_protocol.results import SettingApplied
 from subagent_protocol.settings import Diagnostic, Settings
 from subagent_protocol.wire import Wire
@@ -20,6 +21,7 @@ from subagentd.config.rules.in_force import trust_requests
 from subagentd.config.rules.rule_set import KEYS as RULE_KEYS
 from subagentd.config.rules.rule_set import RuleSet
 from subagentd.config.settings.file import SettingsFile, canonical_key, normalise
+from subagentd.config.settings.pi_file import PiSettingsFile
 from subagentd.config.settings.project_overrides import DAEMON_WIDE, merge_settings, trust_request
 from subagentd.store.trust import TrustStore
 
@@ -34,13 +36,16 @@ class SettingsManager:
     """Throughout, a `project` is a project's root folder, and None is the user."""
 
     def __init__(
-        self, config_dir: Path, trust: TrustStore, announce: Announce, on_change: Callable[[], None]
+        self, places: Places, trust: TrustStore, announce: Announce, on_change: Callable[[], None]
     ) -> None:
         self._trust = trust
         self._requests: dict[str | None, list[str]] = {}
         self._announce = announce
         self._on_change = on_change
-        self._files: dict[str | None, SettingsFile] = {None: SettingsFile(config_dir / USER_FILE)}
+        self._files: dict[str | None, SettingsFile] = {
+            None: SettingsFile(places.config / USER_FILE)
+        }
+        self._pi_file = PiSettingsFile(places.pi / USER_FILE)
         self._effective: dict[str | None, Settings] = {None: Settings()}
         self._file_access = asyncio.Lock()
 
@@ -55,6 +60,8 @@ class SettingsManager:
         async with self._file_access:
             first, diagnostics = not file.was_read, file.diagnostics
             changed = await file.reload()
+            if project is None:
+                changed += [key for key in await self._pi_file.reload() if key not in file.values]
         if first or changed:
             self._recompute()
         settings = self.current(project)
@@ -148,7 +155,9 @@ class SettingsManager:
         return SettingApplied(effective, message, "warning" if warnings else "info", persisted)
 
     def _recompute(self) -> None:
-        self._effective[None] = msgspec.convert(self._files[None].values, Settings)
+        self._effective[None] = msgspec.convert(
+            self._pi_file.values | self._files[None].values, Settings
+        )
         user = msgspec.to_builtins(self._effective[None])
         for project, file in self._files.items():
             if project is not None:
