@@ -5,6 +5,8 @@ import * as rpc from "vscode-jsonrpc/node";
 import { DaemonError, type ErrorKind } from "./errors";
 import type { DaemonEvent, Method, ParamsOf, ResultOf } from "./types";
 
+const MOST_PARAMS_BYTES = (16 << 20) - 1024;
+
 /** One socket to the daemon. */
 export class Connection {
   readonly closed: Promise<void>;
@@ -49,8 +51,15 @@ export class Connection {
   }
 
   async call<M extends Method>(method: M, params: ParamsOf<M>): Promise<ResultOf<M>> {
+    // The daemon refuses such frames unread, so its reply could not be matched to this call.
+    const json = JSON.stringify(params, (_, value: unknown) =>
+      typeof value === "string" ? value.replace(/\p{Cs}/gu, "\ufffd") : value,
+    );
+    if (Buffer.byteLength(json) > MOST_PARAMS_BYTES) {
+      throw new DaemonError("limitExceeded", "The request is larger than 16 MiB.");
+    }
     try {
-      return await this.channel.sendRequest<ResultOf<M>>(method, params);
+      return await this.channel.sendRequest<ResultOf<M>>(method, JSON.parse(json));
     } catch (error) {
       const { data, message } = error as rpc.ResponseError<{ kind: ErrorKind }>;
       if (data?.kind) throw new DaemonError(data.kind, message, data);

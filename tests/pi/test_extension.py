@@ -1,0 +1,94 @@
+import json
+import signal
+
+from tests.pi.real_pi import Pi, install, launch
+from tests.support import outside
+from tests.support.model import HANG, call, steps
+
+
+def delegate(name, *script, **more):
+    task = {"prompt": steps(*script), "description": "A task", "subagent_type": "general-purpose"}
+    return call("Agent", **task | {"name": name} | more)
+
+
+@outside.isolated
+async def test_results_arrive_once_though_pi_is_closed_and_the_daemon_is_killed(
+    idle_daemon, env, repo, model
+):
+    await install(env, repo, model)
+    await idle_daemon.start()
+    rpc = await idle_daemon.connect()
+    await rpc.call("queue.pause")
+    pi = await Pi.open(env, repo)
+    calls = [delegate("a", {"text": "Apples."}), delegate("b", {"text": "Pears."})]
+    await pi.prompt(steps({"calls": calls}))
+    assert "- Explore: " in json.dumps(model.requests[0]["tools"])
+    assert any("2 active" in str(each.get("widgetLines")) for each in pi.seen)
+    await pi.close()
+
+    await rpc.call("queue.resume")
+    assert [(await rpc.wait(name))["model"] for name in "ab"] == ["parent/mock"] * 2
+    assert "The parent's own rule." in model.requests[-1]["messages"][0]["content"]
+    await idle_daemon.restart()
+    pi = await Pi.open(env, repo)
+    await pi.settled()
+    (notice,) = await pi.notices()
+    assert (notice.count("Apples."), notice.count("Pears.")) == (1, 1)
+    assert "2 subagents have ended" in str(model.requests[-1]["messages"][-1])
+
+    fetch = call("get_subagent_result", agent_id="c", wait=True)
+    await pi.prompt(steps(delegate("c", {"text": "Plums."}), fetch))
+    assert pi.results[-1].endswith("Plums.")
+    await pi.close()
+
+    # Whatever was wrongly due would come before the last result, or along with it.
+    pi = await Pi.open(env, repo)
+    before = len(model.arrivals)
+    await pi.prompt(steps(delegate("d", HANG | {"times": 1, "text": "Figs."})))
+    await model.requested(before + 3)  # two of Pi's, and the one that hangs
+    await idle_daemon.stop(signal.SIGKILL)  # Pi starts the next one
+    await pi.settled()
+    first, second = await pi.notices()
+    assert first == notice
+    assert second.startswith("A subagent has ended") and second.endswith("Figs.")
+    await pi.close()
+
+
+@outside.isolated
+async def test_pi_starts_the_daemon_and_puts_approvals_and_questions_in_its_dialogs(
+    idle_daemon, env, repo, model
+):
+    await install(env, repo, model)
+    idle_daemon.write_config("subagents.json", {"permissions": {"ask": ["Bash"]}})
+    pi = await Pi.open(env, repo)
+    asks = call("ask_parent", question="Which\x1b[2J one?"), call("bash", command="echo hi\x1b[2J")
+    pi.send(type="prompt", message=steps(delegate("a", *asks, run_in_background=False)))
+    assert "Which\\x1b[2J one?" in (await pi.answer("input", "The second."))["title"]
+    dialog = await pi.answer("select", "Decide later")
+    assert "echo hi\\x1b[2J" in dialog["title"]
+    pi.send(type="prompt", message="/agents")
+    await pi.answer("select", "Answer")
+    await pi.answer("select", "Deny")
+    await pi.settled()
+    assert "Denied: " in pi.results[-1]
+    rpc = await idle_daemon.connect()
+    assert "The second." in (await rpc.tool_results("a"))[0]["content"]
+
+    strangers = await rpc.spawn(steps(HANG))
+    steers = [call("steer_subagent", agent_id=each, message="Hurry.") for each in (strangers, "b")]
+    await pi.prompt("We use tabs. " + steps(delegate("b", HANG, inherit_context=True), *steers))
+    assert "has no agent" in pi.results[-2]
+    assert "We use tabs." in (await rpc.transcript("b"))[0]["content"]
+    pi.send(type="prompt", message="/agents")
+    await pi.answer("select", "general-purpose b")
+    await pi.answer("select", "Stop")
+    await pi.settled()
+    (notice,) = await pi.notices()
+    assert "stopped" in notice
+    heard = [entry["data"]["name"] for entry in await pi.entries("heard")]
+    assert heard == ["created", "started", "completed", "created", "started", "steered", "failed"]
+    await pi.close()
+
+    printing = await launch(env, repo, "-p", "Do " + steps(delegate("c", {"text": "Figs."})))
+    assert (await printing.communicate())[0].strip() == b"DONE"
+    assert model.requests[-1]["messages"][-1]["content"].endswith("Figs.")
