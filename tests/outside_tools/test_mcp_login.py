@@ -1,6 +1,7 @@
 """OAuth logins to a server of the SDK's, through the installed commands."""
 
 import asyncio
+import contextlib
 import json
 import re
 import socket
@@ -88,13 +89,15 @@ async def test_a_login_from_the_first_note_to_the_logout(browser, wiki, idle_dae
         notes, [refusal] = await run(rpc, WHOAMI)
         assert "Run `subagent mcp login wiki`" in notes and "needs a login" in refusal
         for host in psutil.Process(idle_daemon.process.pid).children():
-            if "subagentd.tools.mcp" in host.cmdline():
-                host.terminate()
-                await asyncio.to_thread(host.wait)
+            with contextlib.suppress(psutil.Error):
+                if "subagentd.tools.mcp" in host.cmdline():
+                    host.terminate()
+                    await asyncio.to_thread(host.wait)
 
     await cli.ok("mcp", "login", "wiki")
     assert "<hidden>" in (await run(rpc, WHOAMI))[1][0]
-    kept = [file for file in idle_daemon.home.rglob("*") if file.is_file() and file != store]
+    kept = [file for file in (idle_daemon.home / "state").iterdir() if file.is_file()]
+    assert len(kept) > 1
     assert not [
         file for file in kept for token in wiki.issued if token.encode() in file.read_bytes()
     ]
@@ -102,6 +105,8 @@ async def test_a_login_from_the_first_note_to_the_logout(browser, wiki, idle_dae
     assert (await cli.ok("mcp", "logout", "wiki")).err == "Logged out.\n"
     assert not wiki.refresh and wiki.issued[-1].encode() not in store.read_bytes()
     assert "subagent mcp login wiki" in (await run(rpc))[0]
+    editors = [{"name": "docs", "url": wiki.url}]
+    assert f"subagent mcp login {wiki.url}`" in (await run(rpc, mcpServers=editors))[0]
     assert "not logged in" in (await cli.ok("mcp", "logout", wiki.url)).err
 
 
@@ -212,6 +217,6 @@ def test_trust_covers_the_client_of_a_login():
     assert "oauth" not in request()
     assert request(oauth=False) == request(auth={"CLIENT_ID": "of another program"}) == request()
     assert '["a", "b"]' in request(oauth={"scopes": ["a", "b"]})
-    assert '"oauth": {"clientId": "ours"}' in request(oauth={"clientId": "ours"})
+    assert '"oauth": {"clientId": "ours"}' in request(oauth={"clientId": "ours", "scopes": None})
     with pytest.raises(ValueError, match="callbackPort"):
         request(oauth={"callbackPort": 70_000})

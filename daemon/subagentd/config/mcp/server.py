@@ -151,6 +151,8 @@ def read_server(name: str, written: Any) -> McpServer | None:
             fields[keys[fold(key)]] = value
         elif fold(key) not in keys and (meant := misspelling_of(fold(key), keys)):
             raise ValueError(f"has no field {quote(key)} (did you mean `{keys[meant]}`?)")
+    if isinstance(oauth := fields.get("oauth"), dict):
+        fields["oauth"] = {key: value for key, value in oauth.items() if value is not None}
     try:
         entry = msgspec.convert(fields, _Entry, strict=False)
     except msgspec.ValidationError as error:
