@@ -36,11 +36,14 @@ async def describe(
         *_reach(state),
         *notices,
         _check(record, spec),
-        f"This command must pass for the task:\n{task.command}"
-        if (task := record.task_check)
-        else "",
+        _task_check(record),
     ]
     return valid_text("\n".join(filter(None, lines)))
+
+
+def _task_check(record: AgentRecord) -> str:
+    check = record.task_check
+    return f"This command must pass for the task:\n{check.command}" if check else ""
 
 
 def _check(record: AgentRecord, spec: AgentSpec) -> str:
