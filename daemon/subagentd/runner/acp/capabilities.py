@@ -70,7 +70,8 @@ def plan(name: str, settings: Settings, request: RunOptions, env: Mapping[str, s
         name,
         replace(found, secrets=[each for each in found.secrets if each in env]),
         asked=_choices(request),
-        prefers_login=name == "claude" and not (entry.command or entry.secrets),
+        prefers_login=name == "claude"
+        and not (entry.command or "ANTHROPIC_API_KEY" in entry.secrets),
     )
 
 
