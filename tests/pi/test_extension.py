@@ -87,6 +87,14 @@ async def test_pi_starts_the_daemon_and_puts_approvals_and_questions_in_its_dial
     assert "stopped" in notice
     heard = [entry["data"]["name"] for entry in await pi.entries("heard")]
     assert heard == ["created", "started", "completed", "created", "started", "steered", "failed"]
+
+    await rpc.call("events.subscribe")
+    again = delegate("", HANG, resume="a", run_in_background=False)
+    pi.send(type="prompt", message=steps(again))
+    await rpc.event("started")
+    pi.send(type="abort")
+    await pi.settled()
+    assert {"status": "stopped", "run": 2}.items() <= (await rpc.get("a")).items()
     await pi.close()
 
     printing = await launch(env, repo, "-p", "Do " + steps(delegate("c", {"text": "Figs."})))

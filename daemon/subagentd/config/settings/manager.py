@@ -74,7 +74,8 @@ class SettingsManager:
 
     def diagnostics(self, project: str | None) -> list[Diagnostic]:
         levels = dict.fromkeys((None, project))
-        return [fault for level in levels for fault in self._files[level].diagnostics]
+        ours = [fault for level in levels for fault in self._files[level].diagnostics]
+        return ours + self._pi_file.diagnostics
 
     def is_set(self, key: str, project: str | None) -> bool:
         """Whether a file gives this setting. Setting the default by hand may mean more."""

@@ -44,6 +44,7 @@ async def test_the_folder_gives_types_settings_and_named_models_but_keeps_its_ke
     record = await rpc.run(steps(reading, writing), model="theirs/mock")
     assert (record["status"], record["model"]) == ("completed", "theirs/mock")
     assert [result["isError"] for result in await rpc.tool_results(record["id"])] == [True, True]
+    assert "defaultMaxTurns cannot be" in str(record["notes"])
     assert b"Use tabs." in model.bodies[0]
     assert (await rpc.run("hi", type="scout"))["model"] == "mock/mock"
     for name in ("login/mock", "run/mock"):
@@ -69,3 +70,16 @@ async def test_an_unusable_parent_model_says_how_to_mend_it_and_the_report_has_t
     assert "plan/big is not available; using mock/mock" in report["text"]
     assert len(report["text"]) < 500
     assert "[agent] xxx" in (await rpc.call("agents.report", id=agent, verbose=True))["text"]
+
+
+async def test_a_sessions_thinking_level_is_a_default_and_mcp_can_be_left_out(
+    idle_daemon, repo, model
+):
+    idle_daemon.write_config("models.json", model.config(models=[{"id": "m", "reasoning": True}]))
+    idle_daemon.write_config("mcp.json", {"mcpServers": {"absent": {"command": "/no/such"}}})
+    await idle_daemon.start()
+    rpc = await idle_daemon.connect()
+    session = await rpc.call("session.start", cwd=str(repo), thinking="high")
+    assert "absent" in str(await rpc.run("hi", **session))
+    assert "absent" not in str(await rpc.run("hi", noMcp=True, thinking="low", **session))
+    assert [request["reasoning_effort"] for request in model.requests] == ["high", "low"]
