@@ -1,7 +1,7 @@
 import type { AgentRecord, ChangedFile, ChangedFiles, Daemon } from "@subagentd/client";
 import * as vscode from "vscode";
 import { Documents, field } from "./documents";
-import { title } from "./text";
+import { label, SHORT, title } from "./text";
 import { inform, warn } from "./ui";
 
 type Side = "before" | "after";
@@ -37,7 +37,7 @@ export class Changes implements vscode.Disposable {
     const [first] = files;
     if (first && files.length === 1) {
       const sides = [uri(first, "before"), uri(first, "after")];
-      const name = title({ name: null, description: `${first.path} · ${title(record)}` });
+      const name = `${label(first.path)} · ${title(record, SHORT)}`;
       await vscode.commands.executeCommand("vscode.diff", ...sides, name);
     } else if (first) {
       const rows = files.map((file) => [

@@ -2,7 +2,7 @@ import { hasEnded, isKind, messageOf, printable } from "@subagentd/client";
 import type { AgentRecord, Daemon, DaemonEvent, Subscription } from "@subagentd/client";
 import * as vscode from "vscode";
 import { Documents, field } from "./documents";
-import { details, title, transcriptEntry } from "./text";
+import { details, SHORT, title, transcriptEntry } from "./text";
 import { throttled } from "./throttle";
 
 const VOID_THE_ANSWER = ["retrying", "model_changed", "completed", "failed", "resumed"];
@@ -103,7 +103,7 @@ export class Conversations implements vscode.Disposable {
 
   async show(record: AgentRecord): Promise<void> {
     this.of(record.id);
-    await this.documents.show(title(record), { agent: record.id });
+    await this.documents.show(title(record, SHORT), { agent: record.id });
   }
 
   refresh(): void {

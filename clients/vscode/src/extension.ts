@@ -77,9 +77,13 @@ function assemble(): vscode.Disposable[] {
   };
   return [
     ...Object.entries(commands).map(([name, run]) =>
-      vscode.commands.registerCommand(`subagent.${name}`, (target: never) =>
-        run(target).catch(report).finally(workspace.refreshInbox),
-      ),
+      vscode.commands.registerCommand(`subagent.${name}`, (...args: never[]) => {
+        // A row that is being replaced comes as undefined, and must not mean the editor's agent.
+        if (args.length && !args[0]) return void inform("The list has just changed. Try again.");
+        return run(args[0] as never)
+          .catch(report)
+          .finally(workspace.refreshInbox);
+      }),
     ),
     announceNews(workspace),
     vscode.workspace.onDidChangeWorkspaceFolders(() => workspace.watch()),

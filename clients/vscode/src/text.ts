@@ -8,10 +8,13 @@ export function inert(text: string): string {
   return text.replace(/([$\]])\(/g, "$1\u200b(");
 }
 
+/** For a row or a tab, where a longer title would hide what follows it. */
+export const SHORT = 22;
+
 export const label = (text: string, limit?: number) => inert(oneLine(text, limit));
 
-export const title = (agent: Pick<AgentRecord, "name" | "description">) =>
-  label(agent.name ?? agent.description, 50);
+export const title = (agent: Pick<AgentRecord, "name" | "description">, limit = 50) =>
+  label(agent.name ?? agent.description, limit);
 
 export const count = (number: number, noun: string) =>
   `${number} ${noun}${number === 1 ? "" : "s"}`;

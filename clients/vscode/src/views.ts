@@ -1,7 +1,7 @@
 // The two trees of the side bar.
 import { hasEnded, printable, type AgentRecord, type InboxItem } from "@subagentd/client";
 import * as vscode from "vscode";
-import { details, inert, label, summary, title } from "./text";
+import { details, inert, label, SHORT, summary, title } from "./text";
 import type { Workspace } from "./workspace";
 
 const STATUS_ICONS: Record<AgentRecord["status"], string> = {
@@ -39,14 +39,17 @@ const flags = (set: Record<string, boolean>) =>
     .filter((name) => set[name])
     .join(" ");
 
+const tooltip = (of: AgentRecord | InboxItem, lines: string[]) =>
+  inert(printable([title(of, 200), ...lines].join("\n")));
+
 function agentRow(record: AgentRecord, hasChildren: boolean): vscode.TreeItem {
   const { id, landing } = record;
   const { Expanded, None } = vscode.TreeItemCollapsibleState;
   return {
     id,
-    label: title(record),
+    label: title(record, SHORT),
     description: summary(record),
-    tooltip: inert(`${label(`${record.type} · ${record.model} · ${id}`)}\n${details(record)}`),
+    tooltip: tooltip(record, [`${record.type} · ${record.model} · ${id}`, details(record)]),
     iconPath: new vscode.ThemeIcon(STATUS_ICONS[record.status]),
     collapsibleState: hasChildren ? Expanded : None,
     command: { title: "Follow", command: "subagent.follow", arguments: [{ id }] },
@@ -64,9 +67,9 @@ function inboxRow(item: InboxItem): vscode.TreeItem {
   const command = commandFor(item);
   return {
     id: item.id,
-    label: title(item),
+    label: title(item, SHORT),
     description: `${item.kind} · ${label(item.summary)}`,
-    tooltip: inert(printable([item.summary, ...(item.notes ?? []), item.command].join("\n"))),
+    tooltip: tooltip(item, [item.summary, ...(item.notes ?? []), item.command]),
     iconPath: new vscode.ThemeIcon(KINDS[item.kind][0]),
     command: command ? { title: "Open", command, arguments: [{ id: item.id }] } : undefined,
     contextValue: flags({
@@ -78,27 +81,39 @@ function inboxRow(item: InboxItem): vscode.TreeItem {
   };
 }
 
+/** Fires only if the rows differ, since VS Code can lose a click that comes during a refresh. */
+function whenRowsChange(workspace: Workspace, rows: () => vscode.TreeItem[]): vscode.Event<void> {
+  const changed = new vscode.EventEmitter<void>();
+  let shown = "";
+  workspace.onDidChange(() => {
+    const before = shown;
+    shown = JSON.stringify(rows());
+    if (shown !== before) changed.fire();
+  });
+  return changed.event;
+}
+
 export class Views implements vscode.Disposable {
   private readonly agents: vscode.TreeView<AgentRecord>;
   private readonly inbox: vscode.TreeView<InboxItem>;
 
   constructor(workspace: Workspace) {
-    const onDidChangeTreeData = workspace.onDidChange;
     let children = new Map<string | undefined, AgentRecord[]>();
     workspace.onDidChange(() => {
       children = byParent(workspace.agents);
       this.inbox.badge = { value: workspace.inbox.length, tooltip: "In the inbox" };
     });
+    const row = (record: AgentRecord) => agentRow(record, children.has(record.id));
     this.agents = vscode.window.createTreeView<AgentRecord>("subagent.agents", {
       treeDataProvider: {
-        onDidChangeTreeData,
+        onDidChangeTreeData: whenRowsChange(workspace, () => workspace.agents.map(row)),
         getChildren: (parent) => children.get(parent?.id),
-        getTreeItem: (record) => agentRow(record, children.has(record.id)),
+        getTreeItem: row,
       },
     });
     this.inbox = vscode.window.createTreeView<InboxItem>("subagent.inbox", {
       treeDataProvider: {
-        onDidChangeTreeData,
+        onDidChangeTreeData: whenRowsChange(workspace, () => workspace.inbox.map(inboxRow)),
         getChildren: () => workspace.inbox,
         getTreeItem: inboxRow,
       },
