@@ -38,7 +38,9 @@ async def test_a_session_from_its_options_to_its_deletion(open_editor, idle_daem
     await idle_daemon.start()
     rpc = await idle_daemon.connect()
     first, editor = await asyncio.gather(open_editor(ACP), open_editor(ACP))
+    await refuses_a_type_that_another_editor_chose(first, editor, repo)
     await keeps_choices_for_another_bridge(first, editor, rpc, model, repo)
+    await takes_no_prompt_behind_a_failed_load(editor, rpc)
     await refuses_a_type_that_has_gone(editor, rpc, repo)
     await shows_what_was_overwritten(editor, model, repo)
     await resumes_and_closes(editor, rpc)
@@ -70,6 +72,29 @@ async def keeps_choices_for_another_bridge(first, editor, rpc, model, repo):
     assert (await rpc.get(session))["model"] == "mock/mock"
     with pytest.raises(RequestError, match="Nothing is left"):
         await editor.load("editor-0123456789ab")
+
+
+async def refuses_a_type_that_another_editor_chose(first, editor, repo):
+    await choose(first, session := await first.new(), "type", "Explore")
+    await editor.load(session)
+    await choose(editor, session, "type", "general-purpose")
+    await editor.prompt(session, "Hello")
+    script = steps(call("write", path="theirs", content=""))
+    with pytest.raises(RequestError, match="began this session as general-purpose"):
+        await first.prompt(session, script)
+    assert not (repo / "theirs").exists()
+    assert await first.prompt(session, script) == "end_turn"
+    assert (repo / "theirs").exists()
+    first.updates.clear()
+
+
+async def takes_no_prompt_behind_a_failed_load(editor, rpc):
+    loading = asyncio.create_task(editor.load(session := "editor-0123456789ac"))
+    while not loading.done():
+        with pytest.raises(RequestError, match="not open"):
+            await editor.prompt(session, "Hello")
+    assert "Nothing is left" in str(loading.exception())
+    assert (await rpc.refused("agents.get", id=session)).kind == "notFound"
 
 
 async def refuses_a_type_that_has_gone(editor, rpc, repo):

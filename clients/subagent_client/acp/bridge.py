@@ -10,7 +10,7 @@ from acp import schema
 
 from subagent_client.acp.choices import ChoicesFile, remove_old_choices
 from subagent_client.acp.content import prompt_text
-from subagent_client.acp.errors import NOT_FOUND, invalid, translated
+from subagent_client.acp.errors import NOT_FOUND, invalid, not_open, translated
 from subagent_client.acp.handshake import LOGIN, greeting
 from subagent_client.acp.mcp_servers import sort_servers
 from subagent_client.acp.session import Session, id_of, new_id
@@ -149,24 +149,18 @@ class Bridge:
     def _session(self, session_id: str) -> Session:
         if session := self._sessions.get(session_id):
             return session
-        raise acp.RequestError(NOT_FOUND, f"The session {quote(session_id)} is not open. Load it.")
+        raise not_open(session_id)
 
     async def _reopen(
         self, cwd: str, session_id: str, servers: list[Any] | None, *, replay: bool
     ) -> Session:
         offered = await asyncio.to_thread(sort_servers, servers or [], cwd)
-        known = session_id in self._sessions
         session = self._sessions.setdefault(
             session_id, Session(self._client, self._editor, session_id, _folder(cwd))
         )
         session.servers = offered
-        try:
-            with translated():
-                await session.load(replay=replay)
-        except Exception:
-            if not known:
-                self._sessions.pop(session_id, None)
-            raise
+        with translated():
+            await session.load(replay=replay)
         self._offer_commands(session_id, cwd)
         return session
 

@@ -7,7 +7,7 @@ from acp import RequestError
 
 from subagent_client.errors import DaemonUnavailable
 from subagent_client.printable import printable
-from subagent_protocol.errors import ErrorKind, RpcError
+from subagent_protocol.errors import ErrorKind, RpcError, quote
 
 INVALID_PARAMS = -32602
 INTERNAL = -32603
@@ -23,6 +23,10 @@ _CODES = {
 
 def invalid(message: str) -> RequestError:
     return RequestError(INVALID_PARAMS, message)
+
+
+def not_open(session_id: str) -> RequestError:
+    return RequestError(NOT_FOUND, f"The session {quote(session_id)} is not open. Load it.")
 
 
 @contextlib.contextmanager

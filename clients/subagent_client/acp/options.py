@@ -26,6 +26,8 @@ _CATEGORIES = {"type": "mode", "model": "model", "thinking": "thought_level"}
 class Options:
     def __init__(self, client: Client, session_id: str, cwd: str) -> None:
         self.chosen = Choices(DEFAULT_TYPE)
+        self.is_known = False
+        """Until a session has begun or been restored, `chosen` is only a guess."""
         self._client, self._cwd, self._file = client, cwd, ChoicesFile(session_id)
         self._types: dict[str, str] = {}
         self._models: list[str] = []
@@ -36,6 +38,7 @@ class Options:
         if DEFAULT_TYPE not in self._types:
             self.chosen = Choices(next(iter(self._types), DEFAULT_TYPE))
         await self._file.write(self.chosen)
+        self.is_known = True
 
     async def restore(self, record: AgentRecord | None) -> bool:
         """Whether anything says what type the session has. A guess might give it more rights."""
@@ -45,6 +48,7 @@ class Options:
         if record:
             self.chosen = replace(self.chosen, type=record.type)
         self._agents_model = record.model if record else None
+        self.is_known |= bool(saved or record)
         return bool(saved or record)
 
     async def _refresh(self) -> None:

@@ -11,7 +11,7 @@ from acp import schema
 
 from subagent_client import describe
 from subagent_client.acp.conversation import Conversation
-from subagent_client.acp.errors import INTERNAL, NOT_FOUND, invalid, translated
+from subagent_client.acp.errors import INTERNAL, NOT_FOUND, invalid, not_open, translated
 from subagent_client.acp.mcp_servers import EditorsServers
 from subagent_client.acp.options import Options
 from subagent_client.acp.permissions import Permissions
@@ -77,6 +77,7 @@ class Session:
 
     async def prompt(self, text: str) -> schema.StopReason:
         async with self._in_order:
+            self._require_open()
             self._conversation.typed_here.append(text)
             try:
                 turn = await self._deliver(text)
@@ -100,6 +101,7 @@ class Session:
 
     async def choose(self, option: str, value: str | bool) -> None:
         async with self._in_order:
+            self._require_open()
             kind = self.options.chosen.type
             if option == "type" and self._agent and value != kind:
                 await self._show_options()
@@ -125,6 +127,20 @@ class Session:
             self._follower.cancel()
             await asyncio.wait([self._follower])
 
+    def _require_open(self) -> None:
+        """A request may have waited behind a load that failed."""
+        if not self.options.is_known:
+            raise not_open(self._id)
+
+    async def _require_shown_type(self, record: AgentRecord) -> None:
+        if record.type != self.options.chosen.type:
+            await self.options.began(record)
+            await self._show_options()
+            raise invalid(
+                f"Another client began this session as {one_line(record.type)}."
+                " To go on with that type, send your prompt again."
+            )
+
     async def _send(self, update: Any) -> None:
         if not self._muted:
             await self._editor.session_update(session_id=self._id, update=update)
@@ -143,7 +159,8 @@ class Session:
 
     async def _deliver(self, text: str) -> asyncio.Future[TurnEnding]:
         """Steer, resume or spawn, and return the turn that this joins or begins."""
-        record = await self._find()
+        if (record := await self._find()) and not self._agent:
+            await self._require_shown_type(record)
         if record and not record.status.ended:
             turn = self._open_turn()
             self._question = record.question or self._question  # this is its answer
