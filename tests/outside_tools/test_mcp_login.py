@@ -15,7 +15,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 from mcp.shared.auth import OAuthClientInformationFull
 
-from subagentd.config.mcp.server import read_server
+from subagentd.config.mcp.server import McpServer, read_server
+from subagentd.tools.mcp.messages import Launch
 from tests.outside_tools.oauth_server import protected_server
 from tests.support.cli import Cli
 from tests.support.model import call, steps
@@ -107,6 +108,9 @@ async def test_a_login_from_the_first_note_to_the_logout(browser, wiki, idle_dae
     assert "subagent mcp login wiki" in (await run(rpc))[0]
     editors = [{"name": "docs", "url": wiki.url}]
     assert f"subagent mcp login {wiki.url}`" in (await run(rpc, mcpServers=editors))[0]
+    editors = [{"name": "docs", "url": f"{wiki.url}?u=k3J9x0Qm7Zp2Lw8Rt5Vb"}]
+    notes = (await run(rpc, mcpServers=editors))[0]
+    assert "subagent mcp login ADDRESS`" in notes and "k3J9" not in notes
     assert "not logged in" in (await cli.ok("mcp", "logout", wiki.url)).err
 
 
@@ -220,3 +224,9 @@ def test_trust_covers_the_client_of_a_login():
     assert '"oauth": {"clientId": "ours"}' in request(oauth={"clientId": "ours", "scopes": None})
     with pytest.raises(ValueError, match="callbackPort"):
         request(oauth={"callbackPort": 70_000})
+
+
+def test_an_error_does_not_repeat_a_key_in_an_editors_address():
+    server = McpServer("docs", url="http://127.0.0.1:1/s/k3J9x0Qm7Zp2-Lw8/mcp", is_callers=True)
+    shown = Launch(server, None, set()).hide_secrets(f"Redirect to {server.url}/", is_error=True)
+    assert shown == "Redirect to http://127.0.0.1:1/s/<hidden>/mcp/"

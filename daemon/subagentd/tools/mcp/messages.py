@@ -1,11 +1,13 @@
 """What the daemon and a host say to each other, as lines of JSON."""
 
+import re
 from typing import Any
 
 from msgspec import Struct
 
 from subagent_protocol.messages import Image
 from subagentd.config.mcp.server import McpServer
+from subagentd.policy.secret_shapes import random_words
 from subagentd.policy.secrets import Secrets
 
 MAX_LINE_BYTES = 64 << 20
@@ -25,7 +27,12 @@ class Launch(Struct):
 
     def hide_secrets(self, text: str, *, is_error: bool) -> str:
         """A short one, such as the password `postgres`, is apt to be part of honest results too."""
-        return Secrets(self.secrets, shortest=4 if is_error else 16).hide(text)
+        secrets = self.secrets
+        if is_error and self.server.is_callers:
+            # The editor has filled in its variables, so only its look tells a key in an address.
+            parts = re.split("[/?&=]", self.server.url)[3:]
+            secrets = secrets | set(filter(random_words, parts))
+        return Secrets(secrets, shortest=4 if is_error else 16).hide(text)
 
 
 class Call(Struct):

@@ -8,6 +8,7 @@ from mcp.client.oauth import AuthorizationRequiredError, FileOAuthStore, OAuthAp
 
 from subagent_protocol.mcp_logins import CLIENT_NAME, uses_proxy
 from subagentd.config.mcp.server import McpServer
+from subagentd.policy.secret_shapes import random_words
 from subagentd.tools.mcp.messages import NEEDS_LOGIN
 
 _USER = "local"  # where the SDK's BrowserAuth, which the login command uses, keeps tokens
@@ -35,7 +36,9 @@ async def remember_secrets(login: UserAuth, secrets: set[str], request: httpx2.R
 
 def login_advice(server: McpServer, error: AuthorizationRequiredError) -> str:
     # An editor's server is in no file, so the command would not find its name.
-    command = ["subagent", "mcp", "login", server.url if server.is_callers else server.name]
+    # Its address may hold a key, and this note is stored.
+    address = "ADDRESS" if "?" in server.url or random_words(server.url) else server.url
+    command = ["subagent", "mcp", "login", address if server.is_callers else server.name]
     if error.challenge and error.challenge.insufficient_scope and error.challenge.scopes:
         command += ["--scope", " ".join(error.challenge.scopes)]
     may_want_a_key = server.headers or (
