@@ -4,6 +4,7 @@ import json
 import pytest
 from mcp import types
 
+from subagentd.policy.secrets import Mask
 from tests.clients.team import BOSS, delegate
 from tests.mcp.hosts import bridge, id_in, use
 from tests.support.model import call, steps
@@ -55,6 +56,24 @@ async def test_a_task_has_a_check_and_a_diff_and_its_end_is_told_once(rpc, env, 
         assert "For no model." in (await rpc.call("agents.diff", id=agent))["patch"]
         text = await use(client, "get_subagent_result", agent_id=agent, diff=True)
         assert "Left out: privé/plan" in text and "For no model." not in text and "b/begun" in text
+
+        script = steps(
+            call("bash", command="until [ -e on ]; do sleep 0.02; done"), {"text": "One."}
+        )
+        agent = id_in(await use(client, "subagent", prompt=script, run_in_background=True))
+        (repo / "on").touch()
+        await rpc.wait(agent)
+        asked = {"resume": agent, "prompt": steps({"text": "Two."})}
+        result, told = (await client.call_tool("subagent", asked)).content
+        assert result.text.endswith("Two.") and told.text.endswith("One.")
+        assert await news(client) == []
+
+
+@pytest.mark.parametrize("sign", "+- ")
+def test_a_private_key_in_a_diff_is_masked_to_its_end(sign):
+    lines = ["aB3d" * 16, "Zy9x" * 16, "Qr7sTu8vWx==", "-----END PRIVATE KEY-----"]
+    shown = Mask().hide("".join(f"{sign}{line}\n" for line in lines))
+    assert [line in shown for line in lines] == [False, False, False, True]
 
 
 async def test_a_models_check_is_confined_and_replaces_no_other(daemon, rpc, repo, root):

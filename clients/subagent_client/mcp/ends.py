@@ -22,9 +22,15 @@ class Ends:
     def __init__(self) -> None:
         self._expected: dict[tuple[str, int], Client] = {}
         self._awaited: list[str] = []
+        self._overtaken: dict[tuple[str, int], AgentRecord] = {}
 
-    def expect(self, client: Client, record: AgentRecord) -> None:
-        self._expected.pop((record.id, record.run - 1), None)
+    def expect(self, client: Client, record: AgentRecord, before: AgentRecord | None) -> None:
+        """`before` is the run that it resumes, whose report the daemon no longer has."""
+        earlier = record.id, record.run - 1
+        if before and before.status.ended and earlier in self._expected:
+            self._overtaken[earlier] = before
+        else:
+            self._expected.pop(earlier, None)
         self._expected[record.id, record.run] = client
 
     def reported(self, record: AgentRecord) -> None:
@@ -51,12 +57,16 @@ class Ends:
         ]
         for run, _ in news[:REPORTS_AT_ONCE]:
             del self._expected[run]
+            self._overtaken.pop(run, None)
         more = len(news) - REPORTS_AT_ONCE
         return [text for _, text in news[:REPORTS_AT_ONCE]] + [
             f"{more} more have ended, and come with the next result."
         ] * (more > 0)
 
     async def _news(self, client: Client, agent: str, run: int) -> str | None:
+        if before := self._overtaken.get((agent, run)):
+            text = shorten(report(before), REPORT_CHARS)
+            return f"Before you resumed it, an agent's earlier run had ended. {text}"
         try:
             record = await client.get(agent)
         except RpcError as error:

@@ -126,8 +126,7 @@ class ToolCall:
         return await (self._wait(wanted) if is_settled else self._report(record, wanted))
 
     async def _delegate(self, asked: SubagentArguments) -> ToolAnswer | Paused:
-        if asked.resume:
-            await self._require_started_here(asked.resume)
+        before = await self._require_started_here(asked.resume) if asked.resume else None
         client = self._client
         request = replace(asked, inherit_context=None).request(client.cwd, client.environment())
         request.task_check = asked.check
@@ -138,7 +137,7 @@ class ToolCall:
             else:
                 record = await client.call(methods.RESUME, request)
             self._started_runs.add(record)
-            self._ends.expect(self._client, record)
+            self._ends.expect(self._client, record, before)
         wanted = Wanted(record.id, (NO_CONVERSATION,) * bool(asked.inherit_context))
         return await (
             self._wait(wanted) if asked.waits_for(record) else self._report(record, wanted)

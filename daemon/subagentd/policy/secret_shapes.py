@@ -48,7 +48,7 @@ _CASE_CHANGE = re.compile(r"[a-z][A-Z]")
 # In JSON, a key's lines are joined by a backslash and an n.
 _KEY_LINE = re.compile(r"(?:(?<=\\n)|(?<![A-Za-z0-9+/\\]))[A-Za-z0-9+/]{60,}+=*+")
 _KEY_BEGINS = re.compile(r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
-_KEY_ENDS = re.compile(r"-----END [A-Z ]{0,20}PRIVATE KEY")
+_KEY_ENDS = re.compile(r"-?-----END [A-Z ]{0,20}PRIVATE KEY")  # a diff may put a dash first
 _SHORT_LINE = re.compile(r"(?:(?<=\\n)|(?<![\w+/\\]))[A-Za-z0-9+/]++=*+(?=[\r\n]|\\[rn]| -----END)")
 # Room between a key's lines for what grep, diff or source code puts there.
 _GAP = 300
