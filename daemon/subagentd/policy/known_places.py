@@ -12,6 +12,8 @@ PROTECTED_FILES = {
     ".mcp.json": b'{"mcpServers": {}}\n',
     **dict.fromkeys(("opencode.json", "opencode.jsonc"), b"{}\n"),
 }
+# In protected folders. opencode exits if this one is missing and it cannot write it.
+PLACEHOLDERS_FOR_RUNNERS = {".opencode/.gitignore": b".gitignore\n"}
 # The user's own definitions, which may be links into a workspace, or be one.
 DEFINITIONS_IN_HOME = (
     *(".pi", ".pi/agent", ".pi/agent/agents", ".pi/agent/skills", ".agents", ".agents/skills"),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from subagentd.policy.covers import Covers
+from subagentd.policy.known_places import PLACEHOLDERS_FOR_RUNNERS
 from subagentd.policy.one_path import OnePath
 from subagentd.policy.paths import PathPolicy
 from subagentd.policy.protected import entries
@@ -58,8 +59,12 @@ def mount_points(policy: PathPolicy) -> dict[str, bytes | None]:
     """What has to exist before the mounts are planned, with its content if it is a file."""
     rules = policy.rules
     paths = [path for path in rules.limits if _is_in_writable(policy, path)]
+    inside = {}
+    for name, content in PLACEHOLDERS_FOR_RUNNERS.items() if policy.copies else ():
+        if os.path.dirname(path := f"{policy.root}/{name}") in paths:
+            inside[path] = content
     paths += [path for path in rules.grants if rules.level(path) == WRITE]
-    return {path: policy.placeholder_contents.get(path) for path in paths}
+    return {path: policy.placeholder_contents.get(path) for path in paths} | inside
 
 
 def _is_in_writable(policy: PathPolicy, path: str) -> bool:
