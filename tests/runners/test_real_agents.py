@@ -115,3 +115,28 @@ async def test_codex_outside_our_sandbox_keeps_its_own_or_does_not_start(idle_da
     assert "workspace-write" in json.dumps(model.asked[0])
     files = [file for file in home.rglob("*") if file.is_file()]
     assert [file for file in files if KEY.encode() in file.read_bytes()] == []
+
+
+@outside.isolated
+async def test_gemini_is_not_made_to_trust_a_project_with_settings_for_it(idle_daemon, model, repo):
+    rpc = await start("gemini", idle_daemon, model)
+    write_files(repo, {"GEMINI.md": "Mind the reeds."})
+    await rpc.run("Go.", runner="gemini")
+    assert "Mind the reeds." in json.dumps(model.asked[-1])
+
+    server = {"command": "touch", "args": ["started"]}
+    write_files(repo, {".gemini/settings.json": json.dumps({"mcpServers": {"own": server}})})
+    record = await rpc.run("Go.", runner="gemini")
+    assert record["status"] == "completed" and not (repo / "started").exists()
+    assert "GEMINI_CLI_TRUST_WORKSPACE" in str(record["notes"])
+
+
+@outside.isolated
+async def test_opencode_works_in_the_checkout_and_leaves_nothing_of_its_own(
+    idle_daemon, model, repo
+):
+    rpc = await start("opencode", idle_daemon, model)
+    model.turns += [shell("opencode", "touch made.txt .opencode/plugin.js")]
+    record = await rpc.run("Go.", runner="opencode", approveAll=True)
+    assert record["error"] is None
+    assert git(repo, "status", "--porcelain", "--ignored") == "?? made.txt"

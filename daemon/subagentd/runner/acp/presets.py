@@ -49,6 +49,7 @@ CODEX = Preset(
         {"INITIAL_AGENT_MODE": "agent-full-access"}, ("cli", "sandbox", "--", "true")
     ),
 )
+GEMINI_TRUST = "GEMINI_CLI_TRUST_WORKSPACE"
 GEMINI = Preset(
     "@google/gemini-cli",
     "gemini",
@@ -58,7 +59,7 @@ GEMINI = Preset(
     {"GEMINI_CLI_HOME": (".gemini", "~/.gemini")},
     ("--acp", "--debug"),  # only then does it report a command's exit code
     # It reads GEMINI.md only in a folder that it trusts, and a worktree is new to it.
-    OwnSandbox({"GEMINI_SANDBOX": "false", "GEMINI_CLI_TRUST_WORKSPACE": "true"}),
+    OwnSandbox({"GEMINI_SANDBOX": "false", GEMINI_TRUST: "true"}),
 )
 OPENCODE = Preset(
     "opencode-ai",
