@@ -14,13 +14,15 @@ KEY = "a-key-of-the-callers"
 ASKING = call("bash", command="touch asked", needs="it")
 
 
-async def test_both_sides_speak_acp_as_the_official_types_have_it(rpc, outsider):
+async def test_both_sides_speak_acp_as_the_official_types_have_it(rpc, outsider, root):
     from acp import schema
 
     usage = {"send": "usage_update", "fields": {"used": 5, "size": 50}}
     plan = {"send": "plan", "fields": {"entries": []}}
     script = steps(usage, plan, {"thinking": "Hm."} | ASKING, {"text": "Half \ud83d."})
-    record = await rpc.run(script, runner="scripted", approveAll=True)
+    # In a repository its `touch` would be news, which a resume's prompt would begin with.
+    (folder := root / "plain").mkdir()
+    record = await rpc.run(script, runner="scripted", approveAll=True, cwd=str(folder))
     assert (record["result"], record["contextTokens"], record["contextWindow"]) == (
         "Half \ufffd.",
         5,
