@@ -19,7 +19,7 @@ class RunnerSettings(Value, frozen=True, forbid_unknown_fields=True):
 
     With `waiveRules` it runs although the settings have rules or hooks that cannot bind it.
     Without `command` it adjusts the built-in runner of its name. `authMethod` is for ACP's
-    `authenticate`.
+    `authenticate`. With `flatRate` its work costs nothing, as on a plan.
     """
 
     command: Annotated[str, Meta(pattern=r"^(~?/[^\x00]+|[^/\x00]*)$")] = ""
@@ -31,6 +31,7 @@ class RunnerSettings(Value, frozen=True, forbid_unknown_fields=True):
     start_seconds: Annotated[float, Meta(gt=0, le=3600)] = 180.0
     waive_rules: bool | UnsetType = UNSET
     auth_method: NonBlank | UnsetType = UNSET
+    flat_rate: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         # Settings are stored, and sent to every client.

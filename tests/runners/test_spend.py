@@ -35,3 +35,17 @@ async def test_tokens_without_a_cost_are_priced_and_stop_the_next_prompt(rpc, ou
     record = await rpc.run(script, runner="scripted", maxCostUsd=1, check="false")
     assert (record["reason"], len(outsider.prompts)) == ("budget", 1)
     assert record["usage"]["costUsd"] == pytest.approx(2.5) and record["usage"]["estimated"]
+
+
+async def test_a_cap_names_the_flat_rate_under_which_only_tokens_count(rpc, outsider):
+    tokens = {"usage": {"totalTokens": 10**6, "inputTokens": 10**6, "outputTokens": 0}}
+    script = steps(cost(200), call("bash", command="true"), {"text": "Done.", "report": tokens})
+    record = await rpc.run(script, runner="scripted")
+    assert record["reason"] == "budget" and "`flatRate`" in record["error"]
+
+    await rpc.call("settings.set", key="maxDailyCostUsd", value=0)
+    flat = {"flat": outsider.settings(flatRate=True)}
+    await rpc.call("settings.set", key="runners", value=flat)
+    record = await rpc.run(script, runner="flat")
+    assert record["status"] == "completed" and "`flatRate`" in str(record["notes"])
+    assert (record["usage"]["costUsd"], record["usage"]["input"]) == (0, 10**6)

@@ -80,7 +80,7 @@ class AcpRunner:
                 if not await _prompt(connection, context, self._prices):
                     raise RunnerFault("ended its turn without an answer, twice.")
         except OverBudget as error:
-            return Outcome(Status.ABORTED, Reason.BUDGET, str(error))
+            return Outcome(Status.ABORTED, Reason.BUDGET, _with_way_out(str(error), plan.name))
         except NeedsLogin as error:
             cause = f"The runner {plan.name} {error} ({logins.advice(plan.settings)})"
         except RunnerFault as error:
@@ -95,6 +95,12 @@ class AcpRunner:
         if connection and connection.stderr:
             cause += f"\nIts stderr ends:\n{hide(connection.stderr)[-STDERR_CHARS:]}"
         return Outcome(Status.ERROR, Reason.RUNNER, hide(cause))
+
+
+def _with_way_out(cause: str, name: str) -> str:
+    if "CostUsd" not in cause:
+        return cause
+    return f"{cause} If a plan pays for {name}, set `flatRate` in its entry in `runners`."
 
 
 async def _was_never_heard_from(context: RunContext) -> bool:

@@ -23,6 +23,7 @@ NO_COST = (
     "The runner reports tokens but no cost, so its cost is an estimate: its model's list price, "
     "or a high rate if it names none."
 )
+FLAT_RATE = "The runner has `flatRate` set, so its work counts as free and no dollar cap binds it."
 NOT_DOLLARS = "The runner's cost is not in US dollars. As an estimate, each unit counts as one."
 
 
@@ -33,7 +34,10 @@ class RunnerSpend:
         self._state, self._transcript = context.state, context.transcript
         self._prices = prices
         self._listener: Listener | None = listener
-        self._has_cost = False
+        plan = self._state.spec.runner
+        self._has_cost = self._is_flat = bool(plan and plan.settings.flat_rate)
+        if self._is_flat:
+            self._state.note(FLAT_RATE)
         self._deadline: asyncio.Timeout | None = None
         self._over: OverBudget | None = None
 
@@ -103,7 +107,7 @@ class RunnerSpend:
 
     def _count_cost(self, cost: schema.Cost | None) -> None:
         """It is a total for the session. One that has fallen has begun again at 0."""
-        if not cost or not cost.amount:
+        if self._is_flat or not cost or not cost.amount:
             return
         self._has_cost = True
         before = self._state.progress.runner_session.cost or 0
