@@ -52,6 +52,20 @@ async def test_the_folder_gives_types_settings_and_named_models_but_keeps_its_ke
         assert "There is no key" in error.message
 
 
+async def test_a_key_of_pis_goes_to_no_address_but_pis(pi_folder, idle_daemon, env, repo, model):
+    address = model.config()["providers"]["mock"]["baseUrl"]
+    write_files(pi_folder, {"auth.json": json.dumps({"openai": {"key": "from-pi"}})})
+    await idle_daemon.start()
+    rpc = await idle_daemon.connect()
+    asked = {"model": "openai/mock", "env": env | {"OPENAI_BASE_URL": address}}
+    error = await rpc.refused("agents.spawn", prompt="x", cwd=str(repo), **asked)
+    assert "There is no key for openai" in error.message
+
+    entry = {"baseUrl": address, "api": "openai-completions"}
+    write_files(pi_folder, {"models.json": json.dumps({"providers": {"openai": entry}})})
+    assert (await rpc.run("hi", **asked))["status"] == "completed"
+
+
 async def test_an_unusable_parent_model_says_how_to_mend_it_and_the_report_has_the_note(
     rpc, repo, model
 ):

@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from subagent_protocol.errors import RpcError
 from subagent_protocol.places import Places
 from subagentd.config.keys import KeyStore
+from subagentd.config.models import ProviderEntry
+from subagentd.providers.addresses import URL_VARIABLES
 from subagentd.providers.base import Model
 from subagentd.providers.catalog import Env, ModelCatalog
 from subagentd.providers.client import ModelClient
@@ -45,8 +47,16 @@ class CatalogWithPi(ModelCatalog):
                 # Pi's address must not take the place of one that the user gave the daemon.
                 if provider in self._file.providers or not await self._pi_has(provider):
                     raise
+                if self._is_redirected(provider, env):
+                    raise
         model = await self._pi.resolve(name, env, allowed)
         return replace(model, secret_variables=model.secret_variables | self.secret_variables)
+
+    def _is_redirected(self, provider: str, env: Env) -> bool:
+        """Whether Pi's key would go to an address from a variable, which Pi does not follow."""
+        entry = self._pi._file.providers.get(provider)
+        has_address = isinstance(entry, ProviderEntry) and entry.base_url
+        return not has_address and bool(env.get(URL_VARIABLES.get(provider, ""), "").strip())
 
     async def _pi_has(self, provider: str) -> bool:
         pi = self._pi
