@@ -1,9 +1,14 @@
+import asyncio
 import json
+import os
 import signal
+from pathlib import Path
 
+from tests.landing.support import program
 from tests.pi.real_pi import Pi, install, launch
 from tests.support import outside
 from tests.support.model import HANG, call, steps
+from tests.support.repo import write_files
 
 
 def delegate(name, *script, **more):
@@ -100,3 +105,51 @@ async def test_pi_starts_the_daemon_and_puts_approvals_and_questions_in_its_dial
     printing = await launch(env, repo, "-p", "Do " + steps(delegate("c", {"text": "Figs."})))
     assert (await printing.communicate())[0].strip() == b"DONE"
     assert model.requests[-1]["messages"][-1]["content"].endswith("Figs.")
+
+
+@outside.isolated
+async def test_a_model_gains_no_access_by_its_arguments_or_by_a_program_in_the_project(
+    idle_daemon, env, repo, root, model
+):
+    await install(env, repo, model)
+    program(repo / "subagent", f"touch {root}/ran")
+    kind = "---\ndescription: d\nisolation: worktree\n---\nWork."
+    write_files(Path(env["HOME"]), {".pi/agent/agents/apart.md": kind})
+    pi = await Pi.open(env | {"PATH": f".{os.pathsep}{env['PATH']}"}, repo)
+    writing = call("write", path="new", content="x")
+    wishes = {"isolation": "off", "run_in_background": False}
+    await pi.prompt(steps(delegate("a", writing, subagent_type="apart", **wishes)))
+    await pi.close()
+    assert not (root / "ran").exists()
+    assert not (repo / "new").exists()
+    assert "Its changes are on the branch" in pi.results[-1]
+
+
+@outside.isolated
+async def test_pi_catches_up_with_a_daemon_that_was_stopped_or_gave_up_a_run(
+    idle_daemon, env, repo, model
+):
+    await install(env, repo, model)
+    settings = {"permissions": {"ask": ["Bash"]}, "recoverWithinMinutes": 0}
+    idle_daemon.write_config("subagents.json", settings)
+    await idle_daemon.start()
+    stopping = await asyncio.create_subprocess_exec("subagent", "daemon", "stop", env=env)
+    assert await stopping.wait() == 0
+    pi = await Pi.open(env, repo)
+    await pi.prompt(steps(call("get_subagent_result", agent_id="a")))
+    assert "daemon is not running" in pi.results[-1]
+
+    await idle_daemon.start()
+    rpc = await idle_daemon.connect()
+    await rpc.call("queue.pause")
+    await pi.prompt(steps(delegate("a", call("bash", command="true"))))
+    await rpc.call("queue.resume")
+    await pi.answer("select", "Decide later")
+    await idle_daemon.stop(signal.SIGKILL)
+    await pi.settled()
+    assert "interrupted" in (await pi.notices())[0]
+    assert "- Explore: " in json.dumps(model.requests[-1]["tools"])
+    pi.send(type="prompt", message="/agents")
+    menu = await pi.next(type="extension_ui_request", method="select")
+    assert not any("Answer" in option for option in menu["options"])
+    await pi.close()

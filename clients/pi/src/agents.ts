@@ -43,6 +43,9 @@ export class Agents extends EventEmitter<{ change: []; event: [DaemonEvent] }> {
   find(reference: string): AgentRecord {
     const found = this.own.findLast(({ id, name }) => id === reference || name === reference);
     if (found) return found;
+    if (!this.daemon.connected) {
+      throw new Error("The daemon is not running. The user can run `subagent daemon start`.");
+    }
     const known = this.own.slice(-20).map(({ id }) => id);
     throw new Error(
       `This session has no agent ${JSON.stringify(reference)}. It has: ${known.join(", ") || "none"}.`,

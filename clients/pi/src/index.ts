@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
+import { delimiter, isAbsolute, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
@@ -19,16 +19,23 @@ const START_MS = 15_000;
 /** The one on the PATH, or else that of the checkout in which this was built. */
 function subagentCommand(): string {
   const checkout = fileURLToPath(new URL("../../../.venv/bin", import.meta.url));
-  const folders = [...(process.env.PATH ?? "").split(delimiter).filter(Boolean), checkout];
-  return folders.map((folder) => join(folder, "subagent")).find(existsSync) ?? "subagent";
+  // A relative folder would be in the project, where an agent can write.
+  const folders = (process.env.PATH ?? "").split(delimiter).filter(isAbsolute);
+  const folder = folders.find((each) => existsSync(join(each, "subagent"))) ?? checkout;
+  return join(folder, "subagent");
 }
 
 function open(pi: ExtensionAPI, ctx: ExtensionContext) {
   let closed = false;
+  let startFailed = false;
   const warn = (error: unknown) => {
     if (!closed) ctx.ui.notify(`Subagents: ${printable(messageOf(error))}`, "warning");
   };
-  const daemon = new Daemon({ command: subagentCommand(), onConnection: () => redraw() });
+  const onConnection = (connected: boolean) => {
+    redraw();
+    if (connected && startFailed) void tryToStart();
+  };
+  const daemon = new Daemon({ command: subagentCommand(), onConnection });
   const agents = new Agents(daemon, warn);
   const parent = new ParentSession(pi, ctx, daemon, agents);
   const delivery = new Delivery(pi, ctx, daemon, agents, warn);
@@ -53,11 +60,18 @@ function open(pi: ExtensionAPI, ctx: ExtensionContext) {
     await agents.loaded;
     pi.events.emit("subagents:ready", {});
   };
+  const tryToStart = () => {
+    startFailed = false;
+    return start().catch((error: unknown) => {
+      startFailed = true;
+      warn(error);
+    });
+  };
   const close = () => {
     closed = true;
     for (const part of [agents, delivery, dialogs, daemon]) part.close();
   };
-  const started = Promise.race([start().catch(warn), sleep(START_MS, undefined, { ref: false })]);
+  const started = Promise.race([tryToStart(), sleep(START_MS, undefined, { ref: false })]);
   return { ...services, dialogs, warn, close, started };
 }
 

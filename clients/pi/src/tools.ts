@@ -81,7 +81,8 @@ async function start(
     description: args.description || undefined,
     background: args.run_in_background,
     inheritContext: args.inherit_context,
-    isolation: args.isolation,
+    // "off" would take a type out of its worktree, into the person's files.
+    isolation: args.isolation === "worktree" ? "worktree" : undefined,
     noMcp: args.isolated,
   });
 }
