@@ -32,7 +32,8 @@ class MaskedDiff(AgentRef, kw_only=True):
 class ChangedFile(Wire):
     """A new file has no `before`, and a deleted one no `after`. With `omitted` it has neither.
 
-    `oldPath` is there for a rename, and `modes` has git's old and new mode if they differ.
+    `oldPath` is there for a rename, and `modes` has git's old and new mode if they differ. A new
+    file has them unless it is a plain one; its old mode is `000000`.
     """
 
     path: str

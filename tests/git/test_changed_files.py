@@ -25,7 +25,7 @@ async def test_each_kind_of_change_has_its_two_sides_within_the_limits(trees, re
         ChangedFile("big", after="x" * 21),
         ChangedFile("bin", omitted="binary"),
         ChangedFile("gone", before="old\n"),
-        ChangedFile("link", after=str(repo / "gone")),
+        ChangedFile("link", after=str(repo / "gone"), modes=["000000", "120000"]),
         ChangedFile("run", before="sh\n", after="sh\n", modes=["100644", "100755"]),
         ChangedFile("to", "from", before="moves\n", after="moves\n"),
     ]

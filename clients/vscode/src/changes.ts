@@ -7,6 +7,13 @@ import { inform, warn } from "./ui";
 type Side = "before" | "after";
 
 const OMITTED = { binary: "binary", tooLarge: "too large", notFetched: "not fetched" };
+const MODES: Record<string, string> = {
+  "000000": "new",
+  "100644": "plain",
+  "100755": "executable",
+  "120000": "symbolic link",
+  "160000": "submodule",
+};
 
 /** An agent's changes in the diff editor, as they were when its review was last opened. */
 export class Changes implements vscode.Disposable {
@@ -75,7 +82,9 @@ function notShown({ files, truncated, unsure = [], leftOut = [] }: ChangedFiles)
     ]),
     ...listed(
       "The mode changed",
-      files.flatMap(({ path, modes }) => (modes?.length ? `${path} (${modes.join(" → ")})` : [])),
+      files.flatMap(({ path, modes }) =>
+        modes?.length ? `${path} (${modes.map((mode) => MODES[mode] ?? mode).join(" → ")})` : [],
+      ),
     ),
     ...listed("Someone else may have changed", unsure),
   ].join(" ");

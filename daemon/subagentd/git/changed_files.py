@@ -15,7 +15,7 @@ from subagentd.util.unicode import valid_text
 MAX_FILES = 1000
 MAX_FILE_BYTES = 2 << 20
 MAX_TOTAL_BYTES = 8 << 20
-_ABSENT, _SUBMODULE = "000000", "160000"
+_ABSENT, _PLAIN, _SUBMODULE = "000000", "100644", "160000"
 
 
 class _Side(NamedTuple):
@@ -82,7 +82,8 @@ def _file(folder: str, old: _Side, new: _Side, contents: dict[str, bytes] | None
     file = ChangedFile(valid_text(folder + new.path))
     if old.path != new.path:
         file.old_path = valid_text(folder + old.path)
-    if old.mode != new.mode and _ABSENT not in (old.mode, new.mode):
+    # By its text alone, a new link or program would pass for a plain file.
+    if new.mode not in (_ABSENT, _PLAIN if old.mode == _ABSENT else old.mode):
         file.modes = [old.mode, new.mode]
     if contents is None:
         file.omitted = "tooLarge"
