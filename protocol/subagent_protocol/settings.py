@@ -11,6 +11,7 @@ _Path = Annotated[str, Meta(pattern=r"^~?/[^\x00]*$")]
 _Word = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
 _Megabytes = Annotated[int, Meta(ge=0, le=10**9)]
 HOST_PATTERN = r"^(\*|(\*\.)?[\w-]+(\.[\w-]+)*\.?|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?$"
+_Name = Annotated[str, Meta(pattern=r"^[^\s\x00-][^\s\x00]*$")]
 _Variable = Annotated[str, Meta(pattern=r"^[^=\x00]+$")]
 
 
@@ -39,6 +40,31 @@ class RunnerSettings(Value, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"{names[0]} looks secret, so export it and name it in `secrets`")
         if any(is_secret("", word.rpartition("=")[2]) for word in (*self.args, *self.secrets)):
             raise ValueError("a key is written out, so export it and name it in `secrets`")
+
+
+class EngineResources(Value, frozen=True, forbid_unknown_fields=True):
+    """What one agent's pod or container gets, in Kubernetes' units, such as `500m` and `2Gi`."""
+
+    cpu: Annotated[str, Meta(pattern=r"^\d+(\.\d+)?m?$")] | float | UnsetType = UNSET
+    memory: Annotated[str, Meta(pattern=r"^\d+(\.\d+)?([KMGT]i|[kMGT])$")] | UnsetType = UNSET
+
+
+class EngineSettings(Value, frozen=True, forbid_unknown_fields=True):
+    """A place for agents' commands: pods through kubectl, or containers through podman or docker.
+
+    `context`, `namespace` and `podTemplate` are for Kubernetes. `program` replaces kubectl, podman
+    or docker. A container with no `image` takes that of the project's devcontainer.json.
+    """
+
+    kind: Literal["kubernetes", "container"]
+    image: _Name | UnsetType = UNSET
+    network: bool = False
+    max_agents: Annotated[int, Meta(ge=1, le=10_000)] | UnsetType = UNSET
+    resources: EngineResources = EngineResources()
+    program: Annotated[str, Meta(pattern=r"^(~?/[^\x00]+|[^/\x00]+)$")] | UnsetType = UNSET
+    context: _Name | UnsetType = UNSET
+    namespace: _Name | UnsetType = UNSET
+    pod_template: dict[str, Any] | UnsetType = UNSET
 
 
 class Settings(Value, frozen=True):

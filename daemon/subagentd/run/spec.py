@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, UnsetType, field
 
-from subagent_protocol.settings import RunnerSettings
+from subagent_protocol.settings import EngineSettings, RunnerSettings
 from subagent_protocol.wire import ThinkingLevel, Value
 from subagentd.admission.budget import Caps
 from subagentd.config.instructions.rule_files import ScopedRule
@@ -27,6 +27,12 @@ class RunnerPlan(Value, frozen=True):
     wished: dict[str, str] | UnsetType = UNSET
     """The type's, which count if the agent offers them."""
     prefers_login: bool | UnsetType = UNSET
+
+
+class EnginePlan(Value, frozen=True):
+    name: str
+    settings: EngineSettings
+    """With the image, even if that came from the project."""
 
 
 class AgentSpec(Value, frozen=True, kw_only=True):
@@ -86,6 +92,8 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     """It ends with its caller's connection, and so with this daemon. Unset, never False."""
     prompt_breaks: tuple[int, ...] | UnsetType = UNSET
     """The offsets in the system prompt up to which other agents may have the same."""
+    engine: EnginePlan | UnsetType = UNSET
+    """Where its commands run. Unset for this machine."""
 
     @property
     def prompt_sections(self) -> list[str]:
