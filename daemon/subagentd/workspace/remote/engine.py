@@ -6,6 +6,7 @@ A container counts as a pod here. All else is shared, and goes through that prog
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
+from subagent_protocol.settings import EngineSettings
 from subagentd.workspace.base import WorkspaceError
 
 HELPER_FOLDER = "/.subagentd"
@@ -72,3 +73,9 @@ class Engine(Protocol):
 
     async def check(self) -> list[str]:
         """For `doctor`: what would keep a pod from starting, each with how to mend it."""
+
+    async def pinned(self) -> EngineSettings:
+        """Its settings with what the surroundings decide now, such as kubectl's context.
+
+        A spawn stores these, so that its later pods go to the same place. Raises EngineError.
+        """
