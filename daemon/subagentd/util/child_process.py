@@ -6,13 +6,14 @@ import os
 import signal
 import sys
 from collections.abc import Mapping, Sequence
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, CompletedProcess
 
 from subagent_protocol.environment import without_secrets
 from subagentd.util.shortage import outwait_shortage
 from subagentd.util.uninterrupted import uninterrupted
 
 MAX_ANSWER_BYTES = 32 << 20
+_KEPT_ERROR_BYTES = 1 << 16
 
 
 class ChildFailed(Exception):
@@ -21,6 +22,10 @@ class ChildFailed(Exception):
     def __init__(self, message: str, printed: bytes = b"") -> None:
         super().__init__(message)
         self.printed = printed
+
+
+class ChildNotStarted(ChildFailed):
+    pass
 
 
 async def ask_module(
@@ -42,6 +47,25 @@ async def output_of(
     cwd: str | None = None,
     errors: int = DEVNULL,
 ) -> bytes:
+    done = await run_child(
+        argv, env, given=given, seconds=seconds, limit=limit, cwd=cwd, errors=errors
+    )
+    if done.returncode:
+        raise ChildFailed(f"ended with status {done.returncode}", done.stdout)
+    return done.stdout
+
+
+async def run_child(
+    argv: Sequence[str],
+    env: Mapping[str, str],
+    *,
+    given: bytes = b"",
+    seconds: float,
+    limit: int,
+    cwd: str | None = None,
+    errors: int = PIPE,
+) -> "CompletedProcess[bytes]":
+    """Any exit status is returned. A failure or a cancellation kills its process group."""
     try:
         process = await outwait_shortage(
             lambda: asyncio.create_subprocess_exec(
@@ -55,8 +79,9 @@ async def output_of(
             )
         )
     except (OSError, ValueError) as error:
-        raise ChildFailed(f"could not be started ({error})") from None
+        raise ChildNotStarted(f"could not be started ({error})") from None
     assert process.stdin and process.stdout
+    complaints = asyncio.ensure_future(_last_of(process.stderr))
     try:
         async with asyncio.timeout(seconds):
             if given:
@@ -67,17 +92,22 @@ async def output_of(
                 raise ChildFailed(f"printed more than {limit} bytes")
             except asyncio.IncompleteReadError as ended:
                 output = ended.partial
-            status = await process.wait()
+            return CompletedProcess(argv, await process.wait(), output, await complaints)
     except BaseException as error:
+        complaints.cancel()
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
         await uninterrupted(_reap(process))
         if isinstance(error, TimeoutError):
             raise ChildFailed(f"did not finish in {seconds:g} s") from None
         raise
-    if status:
-        raise ChildFailed(f"ended with status {status}", output)
-    return output
+
+
+async def _last_of(stream: asyncio.StreamReader | None) -> bytes:
+    kept = b""
+    while stream and (more := await stream.read(_KEPT_ERROR_BYTES)):
+        kept = (kept + more)[-_KEPT_ERROR_BYTES:]
+    return kept
 
 
 async def _reap(process: asyncio.subprocess.Process) -> None:

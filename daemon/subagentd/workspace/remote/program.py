@@ -1,0 +1,75 @@
+"""Running an engine's own program, such as kubectl, podman or docker, for a short answer."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from subagent_protocol.settings import EngineSettings
+from subagentd.util.child_process import MAX_ANSWER_BYTES, ChildFailed, ChildNotStarted, run_child
+from subagentd.workspace.remote.engine import EngineError
+
+_MAX_COMPLAINT = 600
+
+
+class Outcome(NamedTuple):
+    status: int | None
+    """None if it was killed for taking too long or printing too much. `errors` then says which."""
+    output: str
+    errors: str
+
+    @property
+    def ok(self) -> bool:
+        return self.status == 0
+
+    @property
+    def complaint(self) -> str:
+        """The end of what it said, as one printable line."""
+        said = "".join(c if c.isprintable() else " " for c in self.errors or self.output[-4096:])
+        return " ".join(said.split())[-_MAX_COMPLAINT:] or f"it ended with status {self.status}"
+
+
+class Program:
+    """That of the engine's `program` setting, else the first of `usual` on the PATH of `env`."""
+
+    def __init__(
+        self, engine: str, settings: EngineSettings, usual: Sequence[str], env: Mapping[str, str]
+    ) -> None:
+        self.env = env
+        self._engine = engine
+        self._names = [settings.program] if settings.program else usual
+        self._path: str | None = None
+
+    async def path(self) -> str:
+        """Absolute. Raises EngineError if there is no such program."""
+        self._path = self._path or await asyncio.to_thread(self._find)
+        return self._path
+
+    async def run(self, *arguments: str, given: bytes = b"", seconds: float = 30) -> Outcome:
+        """Raises EngineError only if it cannot be started. Cancelling kills it."""
+        path = await self.path()
+        try:
+            done = await run_child(
+                [path, *arguments], self.env, given=given, seconds=seconds, limit=MAX_ANSWER_BYTES
+            )
+        except ChildNotStarted as error:
+            self._path = None
+            raise EngineError(f"Engine {self._engine}: {path} {error}.") from None
+        except ChildFailed as error:
+            return Outcome(None, "", f"{os.path.basename(path)} {error}")
+        output, errors = (data.decode(errors="replace") for data in (done.stdout, done.stderr))
+        return Outcome(done.returncode, output, errors)
+
+    def _find(self) -> str:
+        # A relative folder could be one that an agent writes in.
+        folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(self.env)))
+        for name in self._names:
+            if name.startswith("~/"):
+                name = (self.env.get("HOME") or os.path.expanduser("~")) + name[1:]
+            if found := shutil.which(name, path=folders):
+                return found
+        raise EngineError(
+            f"Engine {self._engine} needs {' or '.join(self._names)}, which was not found. "
+            "Install it, or give its path as the engine's `program`."
+        )
