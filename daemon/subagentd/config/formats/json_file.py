@@ -99,9 +99,11 @@ def write_object(path: Path, value: dict[str, Any], new_mode: int = 0o666) -> No
         raise BadFile(path, f"cannot be written: {error.strerror}") from error
 
 
-def read_text_and_object(path: Path, if_blank: str | None = None) -> tuple[str, dict[str, Any]]:
+def read_text_and_object(
+    path: Path, if_blank: str | None = None, *, is_real: bool = False
+) -> tuple[str, dict[str, Any]]:
     try:
-        text = decode((data := read_small(path)) or b"")
+        text = decode((data := read_small(path, is_real=is_real)) or b"")
         if if_blank and data is not None and not text.strip():
             raise BadFile(path, if_blank)
         plain = _blank(_TRAILING_COMMA, _blank(_COMMENT, text))
