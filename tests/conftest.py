@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.cluster import cluster, namespace  # noqa: F401
 from tests.support.daemon import Daemon
 from tests.support.model import ScriptedModel
 from tests.support.repo import git, make_repo
