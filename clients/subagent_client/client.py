@@ -105,6 +105,7 @@ class RunOptions(TypedDict, total=False):
 class SpawnOptions(RunOptions, total=False):
     type: str | None
     runner: str | None
+    engine: str | None
     name: str | None
     description: str | None
     isolation: Literal["worktree", "off"] | None

@@ -119,7 +119,7 @@ class SubagentRuntime:
         trust = TrustStore(self._database)
         self.settings = SettingsManager(places, trust, self._announce, self._limits_changed)
         self._admission = Admission(
-            lambda project: self.settings.current(project).max_concurrent,
+            self.settings.current,
             self.bus,
             lambda: self.agents.queue_changed(),
         )

@@ -40,6 +40,7 @@ class TypeDetail(TypeInfo, kw_only=True):
     network: bool | None
     allowed_subagents: list[str]
     runner: str | None
+    engine: str | None = None
     locked: list[str]
     skills: bool | list[str]
     memory: Literal["project", "local", "user"] | None

@@ -80,12 +80,14 @@ class Spawn(RunOptions, kw_only=True):
 
     `attempts` makes that many isolated agents in one group, which take `models` in turn. The
     answer is the record of the first. `noMcp` leaves out the MCP tools of its type.
+    `engine` names one of the setting `engines`, or is `local`. On an engine it has a worktree.
     """
 
     cwd: Folder | None = None
     session_id: Label | None = None
     type: Label | None = None
     runner: Label | None = None
+    engine: Label | None = None
     description: Annotated[str, Meta(max_length=1000)] | None = None
     name: Label | None = None
     inherit_context: bool | None = None

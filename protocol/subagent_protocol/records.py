@@ -41,6 +41,7 @@ class Reason(StrEnum):
     QUESTION = "question"
     APPROVAL = "approval"
     RATE_LIMIT = "rateLimit"
+    ENGINE = "engine"
     TURN_LIMIT = "turnLimit"
     BUDGET = "budget"
     TIMEOUT = "timeout"
@@ -190,7 +191,8 @@ class Port(Value, frozen=True):
 class AgentRecord(Wire, kw_only=True):
     """Counters and usage add up over all runs. `partial` marks a `result` that is no answer.
 
-    With `autoMerge`, its work joins the merge queue when a run succeeds.
+    With `autoMerge`, its work joins the merge queue when a run succeeds. `engine` is where its
+    commands run, if not on this machine, and `engineWait` is why it waits for that.
     """
 
     id: str
@@ -235,6 +237,8 @@ class AgentRecord(Wire, kw_only=True):
     check: Check | None = None
     task_check: Check | None = None
     runner: RunnerInfo | None = None
+    engine: str | None = None
+    engine_wait: str | None = None
     ports: tuple[Port, ...] = ()
     output: Any = UNSET
 

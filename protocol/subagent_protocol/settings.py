@@ -13,6 +13,8 @@ _Megabytes = Annotated[int, Meta(ge=0, le=10**9)]
 HOST_PATTERN = r"^(\*|(\*\.)?[\w-]+(\.[\w-]+)*\.?|\[[0-9A-Fa-f:.]+\])(:[0-9]{1,5})?$"
 _Name = Annotated[str, Meta(pattern=r"^[^\s\x00-][^\s\x00]*$")]
 _Variable = Annotated[str, Meta(pattern=r"^[^=\x00]+$")]
+LOCAL_ENGINE = "local"
+"""The name that stands for this machine."""
 
 
 class RunnerSettings(Value, frozen=True, forbid_unknown_fields=True):
@@ -105,6 +107,8 @@ class Settings(Value, frozen=True):
     fix: bool = False
     worktree_setup: NonBlank | None = None
     runners: dict[NonBlank, RunnerSettings] = {}
+    engine: NonBlank | None = None
+    engines: dict[NonBlank, EngineSettings] = {}
     permissions: dict[str, Any] = {}
     hooks: dict[str, Any] = {}
 

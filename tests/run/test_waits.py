@@ -13,7 +13,8 @@ from subagentd.run.waits import Waits
 @pytest.mark.parametrize("reasons", list(permutations([Reason.APPROVAL, Reason.CHILDREN])))
 async def test_an_approval_is_shown_ahead_of_children_whichever_came_first(reasons):
     shown = asyncio.Queue()
-    waits = Waits(SimpleNamespace(wait=shown.put_nowait), SimpleNamespace(release=lambda: None))
+    slot = SimpleNamespace(release_for_wait=lambda: None)
+    waits = Waits(SimpleNamespace(wait=shown.put_nowait), slot)
     ends = {reason: asyncio.Event() for reason in reasons}
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(waits.without_slot(each, ends[each].wait())) for each in reasons]

@@ -151,6 +151,9 @@ def _new_agent_options(command: Callable[..., Any]) -> Callable[..., Any]:
         click.option("-C", "--cwd", type=folder, help="Work there, not in the current folder."),
         click.option("-d", "--description", help="A few words for lists."),
         click.option("-n", "--name", help="A name to use in place of the id."),
+        click.option(
+            "--engine", metavar="NAME", help="Run its commands on this engine, or `local`."
+        ),
         click.option("--runner", help="Have an outside agent from your settings do the work."),
         click.option("-t", "--type", help="The agent type: general-purpose, Explore, Plan..."),
     ):

@@ -1,11 +1,13 @@
 """The limits that a background run must pass, and the reasons for which the queue is paused."""
 
+import sys
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from subagent_protocol import events
 from subagent_protocol.events import Pauser, QueueState
 from subagent_protocol.records import AgentRecord
+from subagent_protocol.settings import Settings
 from subagentd.admission.pressure import Pressure
 from subagentd.admission.queue import AdmissionQueue, Gate
 from subagentd.admission.slot import QueueSlot
@@ -14,11 +16,14 @@ from subagentd.events.bus import EventBus
 
 class Admission:
     def __init__(
-        self, limit: Callable[[str | None], int], bus: EventBus, on_change: Callable[[], None]
+        self,
+        settings: Callable[[str | None], Settings],
+        bus: EventBus,
+        on_change: Callable[[], None],
     ) -> None:
-        """`limit` is a project's, or for None the daemon's."""
-        self.queue = AdmissionQueue(lambda: limit(None), Pressure(), self._announce)
-        self._limit = limit
+        """`settings` are a project's, or for None the daemon's."""
+        self.queue = AdmissionQueue(lambda: self._limit(None), Pressure(), self._announce)
+        self._settings = settings
         self._bus = bus
         self._on_change = on_change
         self._last_order = 0
@@ -47,7 +52,11 @@ class Admission:
         if most := provider_limit:
             # Else agents that wait for one provider would fill the slots that others could use.
             gates.append(self._gate(("provider", record.model.partition("/")[0]), lambda: most))
-        return QueueSlot(self.queue, (*gates, group) if group else tuple(gates), order)
+        engine = None
+        if name := record.engine:
+            # A run that waits still has its pod, or has asked for one.
+            gates.append(engine := self._gate(("engine", name), lambda: self._engine_limit(name)))
+        return QueueSlot(self.queue, (*gates, group) if group else tuple(gates), order, engine)
 
     def pause(self, by: Pauser, paused: bool) -> None:
         if paused == (by in self._paused_by):
@@ -56,6 +65,13 @@ class Admission:
         self.queue.paused = bool(self._paused_by)
         self.queue.drain()
         self._announce()
+
+    def _limit(self, project: str | None) -> int:
+        return self._settings(project).max_concurrent
+
+    def _engine_limit(self, name: str) -> int:
+        engine = self._settings(None).engines.get(name)
+        return (engine and engine.max_agents) or sys.maxsize
 
     def _announce(self) -> None:
         self._on_change()

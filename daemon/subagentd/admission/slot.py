@@ -3,13 +3,18 @@
 from collections.abc import Callable
 
 from subagent_protocol.records import Reason
-from subagentd.admission.queue import AdmissionQueue, Lane, Ticket
+from subagentd.admission.queue import AdmissionQueue, Gate, Lane, Ticket
 
 
 class QueueSlot:
-    def __init__(self, queue: AdmissionQueue, lane: Lane | None, order: int) -> None:
+    def __init__(
+        self, queue: AdmissionQueue, lane: Lane | None, order: int, lasting: Gate | None = None
+    ) -> None:
+        """`lasting` is a gate of the lane that the run holds through its waits."""
         self._queue = queue
         self._lane = lane
+        self._lasting = lasting
+        self._kept: Gate | None = None
         self._order = order
         self._ticket: Ticket | None = None
 
@@ -35,7 +40,21 @@ class QueueSlot:
             self._ticket = Ticket(self._order, self._lane, on_admit)
             self._queue.join(self._ticket)
 
+    def release_for_wait(self) -> None:
+        if self._lasting and self._ticket and self._ticket.admitted:
+            self._kept, self._lasting = self._lasting, None
+            self._kept.held += 1
+            self._lane = tuple(gate for gate in self._ticket.gates if gate is not self._kept)
+        self._leave()
+
     def release(self) -> None:
+        self._leave()
+        if kept := self._kept:
+            self._kept = None
+            kept.held -= 1
+            self._queue.drain()
+
+    def _leave(self) -> None:
         if ticket := self._ticket:
             self._ticket = None
             self._queue.leave(ticket)

@@ -68,6 +68,7 @@ def refuse_overreach(request: RunOptions) -> None:
     asked |= {"merge": request.merge, "fix": request.fix, "noCheck": request.no_check}
     asked["mcpServers"] = bool(request.mcp_servers)
     asked["runner"] = isinstance(request, Spawn) and bool(request.runner)
+    asked["engine"] = isinstance(request, Spawn) and bool(request.engine)
     asked["attempts"] = isinstance(request, Spawn) and bool(request.attempts)
     if request.caller == "model" and (names := [name for name, value in asked.items() if value]):
         raise RpcError(ErrorKind.invalidParams, f"Only a person can ask for {', '.join(names)}.")

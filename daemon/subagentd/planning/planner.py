@@ -27,7 +27,7 @@ from subagentd.config.settings.manager import SettingsManager
 from subagentd.git.manager import WorktreeManager
 from subagentd.git.planning import git_variables
 from subagentd.git.tree_plan import TreePlan
-from subagentd.planning import inheritance
+from subagentd.planning import engines, inheritance
 from subagentd.planning.credentials import CredentialSources
 from subagentd.planning.each_run import EachRun, Plan
 from subagentd.planning.guarded_files import readable_types, require_readable
@@ -114,6 +114,9 @@ class Planner:
         request = within_turns(request, settings.default_max_turns, ignored)
         notes = [*filter(None, [note]), *self._settings_notes(root), *ignored, *expanded.notes]
         request = with_defaults(request, kind, settings, notes, is_child=bool(parent))
+        engine_name = engines.chosen(request, kind, settings, is_child=bool(parent))
+        if engine_name:
+            request = engines.isolated(engine_name, request, kind)
         choices = choose(request, kind)
         choices.thinking = choices.thinking or session.thinking
 
@@ -192,6 +195,11 @@ class Planner:
         )
         spec, told = with_rules(spec, in_force, kind, parent.spec if parent else None)
         notes += told
+        if engine_name:
+            spec, record.engine = (
+                replace(spec, engine=engines.plan(engine_name, settings)),
+                engine_name,
+            )
         record.background, record.notes = choices.background, (*notes, *context.notes)
         record.session_id, record.group = request.session_id, request.group
         record.after = tuple(request.after)
@@ -289,7 +297,7 @@ class Planner:
         capabilities.require(source, "fork")
         record = new_record(request, source.type, source.cwd, source.project)
         record.run, record.model, record.forked_from = 0, source.model, source.id
-        record.check = source.check
+        record.check, record.engine = source.check, source.engine
         old, own_tree = spec.working_tree, spec.tree
         told = {at: text for at, text in (spec.situations or {}).items() if at < kept.message_count}
         spec = replace(spec, depth=0, base_from=None, tree=old, ancestor_tree=None, situations=told)

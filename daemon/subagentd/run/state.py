@@ -149,6 +149,12 @@ class RunState:
         if is_news and self.record.reason is Reason.RATE_LIMIT:
             self._updated()
 
+    def set_engine_wait(self, cause: str | None) -> None:
+        cause = cause and notes.cleaned(cause, self.note_taker.mask())
+        is_news, self.record.engine_wait = cause != self.record.engine_wait, cause
+        if is_news and cause and self.record.reason is Reason.ENGINE:
+            self._updated()
+
     def set_busy_model(self, model: BusyModel | None) -> None:
         self.progress.busy_model = model or UNSET
         self._save()
@@ -497,6 +503,8 @@ class RunState:
             self.record.status, self.record.reason = status, reason
             if reason is not Reason.RATE_LIMIT:
                 self.record.retry = None
+            if status is not Status.WAITING:
+                self.record.engine_wait = None
             self.emit(name, self.record)
             if change := self._status_change:
                 self._status_change = None

@@ -77,6 +77,8 @@ async def show(client: Client, agent: str, as_json: bool) -> None:
             "folder": record.cwd,
             "model": None if record.runner else record.model,
             "runner": record.runner and record.runner.name,
+            "engine": record.engine,
+            "waits for": record.engine_wait,
             "lacks": record.runner and ", ".join(record.runner.lacks),
             "created": time.strftime("%F %T", time.localtime(record.created_at / 1000)),
             "run": record.run,

@@ -59,6 +59,7 @@ class AgentType(Struct, frozen=True, kw_only=True):
     waiting_hooks: tuple[Hook, ...] = ()
     """Those that are not trusted yet. The tools that they guard are not among its tools."""
     runner: str | None = None
+    engine: str | None = None
     enabled: bool = True
     locked: frozenset[Lockable] = frozenset()
     skills: bool | tuple[str, ...] = True

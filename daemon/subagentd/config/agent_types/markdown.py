@@ -37,6 +37,7 @@ def to_markdown(kind: AgentType) -> str:
         "network": kind.network,
         "allowed_subagents": kind.allowed_subagents or None,
         "runner": kind.runner,
+        "engine": kind.engine,
         "enabled": None if kind.enabled else False,
         "locked": ", ".join(sorted(kind.locked)) or None,
         "skills": None if kind.skills is True else kind.skills,

@@ -1,4 +1,4 @@
-"""What a project's type may say, without trust, about its runs' check, merge and budget. Pure."""
+"""What a project's type may say, without trust, about check, merge, engine and budget. Pure."""
 
 import json
 from collections.abc import Container
@@ -39,6 +39,10 @@ def with_trusted_defaults(
         kind = replace(kind, merge=False)
     elif kind.merge is None:
         kind = replace(kind, merge=users.merge and None)
+
+    # Even `local` needs trust: the user may keep a project's commands off this machine.
+    if kind.engine in (None, users.engine) or not may(f"use the engine {json.dumps(kind.engine)}"):
+        kind = replace(kind, engine=users.engine)
 
     held = []
     for field, name in BUDGETS.items():

@@ -10,7 +10,7 @@ import msgspec
 
 from subagent_protocol.environment import is_secret
 from subagent_protocol.errors import quote, suggest
-from subagent_protocol.settings import Diagnostic, Settings
+from subagent_protocol.settings import LOCAL_ENGINE, Diagnostic, Settings
 from subagent_protocol.spelling import fold
 from subagentd.config.formats.json_file import BadFile, read_object, write_object
 
@@ -61,6 +61,8 @@ def normalise(key: str, value: Any, *, raise_to_minimum: bool = False) -> Any:
         raise ValueError(f"{key} cannot be {shown}: {error}.") from error
     if key == "compactAt" and 0 < held < _LEAST_COMPACT_AT:
         raise ValueError(f"compactAt counts tokens: give {_LEAST_COMPACT_AT} or more, or 0.")
+    if key == "engines" and LOCAL_ENGINE in map(fold, held):
+        raise ValueError(f"engines cannot have the name {LOCAL_ENGINE}, which means this machine.")
     return held
 
 
@@ -119,9 +121,11 @@ class SettingsFile:
                         raise BadFile(self.path, f"gives {key} twice, with different values")
             except ValueError as error:
                 faults.append(BadFile(self.path, f"{error} The field is ignored.").diagnostic)
-                by_fold = {fold(key): key for key in self._saved}
+                by_fold = {fold(key): key for key in _fields()}
+                # Among all settings, since `engines` is no typo for `engine`.
                 for close in difflib.get_close_matches(fold(written[:100]), by_fold, 1, 0.85):
-                    values.setdefault(by_fold[close], self._saved[by_fold[close]])
+                    if by_fold[close] in self._saved:
+                        values.setdefault(by_fold[close], self._saved[by_fold[close]])
         return values, faults
 
     def _write(self, changes: dict[str, Any]) -> None:

@@ -58,7 +58,7 @@ _IS_STRICTER: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 DAEMON_WIDE = frozenset(
-    {"maxDailyCostUsd", "recoverWithinMinutes", "retentionDays", "notify", "runners"}
+    {"maxDailyCostUsd", "recoverWithinMinutes", "retentionDays", "notify", "runners", "engines"}
 )
 
 

@@ -87,7 +87,7 @@ LIMITS: dict[str, Reader] = {
 }
 SPAWN_PARAMS: dict[str, Reader] = {
     **dict.fromkeys(("prompt", "description", "name", "type", "model", "runner"), text),
-    **dict.fromkeys(("check", "base", "cwd"), text),
+    **dict.fromkeys(("check", "base", "cwd", "engine"), text),
     **dict.fromkeys(
         ("noCheck", "merge", "fix", "network", "approveAll", "includeUncommitted"), flag
     ),
