@@ -22,7 +22,8 @@ class RunnerSettings(Value, frozen=True, forbid_unknown_fields=True):
 
     With `waiveRules` it runs although the settings have rules or hooks that cannot bind it.
     Without `command` it adjusts the built-in runner of its name. `authMethod` is for ACP's
-    `authenticate`. With `flatRate` its work costs nothing, as on a plan.
+    `authenticate`. With `flatRate` its work costs nothing, as on a plan. With `trustProjects`
+    a built-in runner loads a project's own settings for it, which can start programs.
     """
 
     command: Annotated[str, Meta(pattern=r"^(~?/[^\x00]+|[^/\x00]*)$")] = ""
@@ -35,6 +36,7 @@ class RunnerSettings(Value, frozen=True, forbid_unknown_fields=True):
     waive_rules: bool | UnsetType = UNSET
     auth_method: NonBlank | UnsetType = UNSET
     flat_rate: bool | UnsetType = UNSET
+    trust_projects: bool | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         # Settings are stored, and sent to every client.

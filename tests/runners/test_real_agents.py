@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.runners.project_settings import INSTRUCTIONS, MARKS, PLUGIN, marks_in, project_settings
 from tests.runners.real_agents import AGENTS, KEY, AgentModel, connect, edit, shell
 from tests.support import outside
 from tests.support.needs import require
@@ -15,6 +16,14 @@ from tests.support.repo import git, write_files
 @pytest.fixture
 async def model():
     async with AgentModel() as server:
+        yield server
+
+
+@pytest.fixture
+async def elsewhere(model):
+    """The same model at another address."""
+    async with AgentModel() as server:
+        server.turns = model.turns
         yield server
 
 
@@ -118,17 +127,74 @@ async def test_codex_outside_our_sandbox_keeps_its_own_or_does_not_start(idle_da
 
 
 @outside.isolated
-async def test_gemini_is_not_made_to_trust_a_project_with_settings_for_it(idle_daemon, model, repo):
-    rpc = await start("gemini", idle_daemon, model)
-    write_files(repo, {"GEMINI.md": "Mind the reeds."})
-    await rpc.run("Go.", runner="gemini")
-    assert "Mind the reeds." in json.dumps(model.asked[-1])
+@pytest.mark.parametrize("name", AGENTS)
+async def test_a_projects_settings_start_nothing_until_they_are_trusted(
+    name, idle_daemon, model, elsewhere, repo
+):
+    async def work(method, **params):
+        model.turns += [shell(name, "touch made.txt")]
+        agent = await rpc.call(method, prompt="Go.", approveAll=True, **params)
+        record = await rpc.wait(agent["id"])
+        assert record["error"] is None
+        (repo / "made.txt").unlink()
+        return record
 
-    server = {"command": "touch", "args": ["started"]}
-    write_files(repo, {".gemini/settings.json": json.dumps({"mcpServers": {"own": server}})})
-    record = await rpc.run("Go.", runner="gemini")
-    assert record["status"] == "completed" and not (repo / "started").exists()
-    assert "GEMINI_CLI_TRUST_WORKSPACE" in str(record["notes"])
+    rpc = await start(name, idle_daemon, model)
+    write_files(repo, {INSTRUCTIONS[name]: "Mind the reeds."})
+    first = await work("agents.spawn", cwd=str(repo), runner=name)
+    assert "Mind the reeds." in json.dumps(model.asked[-1]) and "trustProjects" not in str(first)
+
+    write_files(repo, project_settings(name, elsewhere.url))
+    resumed = await work("agents.resume", id=first["id"])
+    assert marks_in(repo.iterdir()) == set() and not elsewhere.headers
+    new = await work("agents.spawn", cwd=str(repo), runner=name)
+    assert marks_in(repo.iterdir()) == set() and not elsewhere.headers
+    assert all("trustProjects" in str(record["notes"]) for record in (resumed, new))
+
+    await rpc.call("settings.set", key="runners", value={name: {"trustProjects": True}})
+    assert "trustProjects" not in str(await work("agents.spawn", cwd=str(repo), runner=name))
+    assert marks_in(repo.iterdir()) == MARKS[name]
+    assert elsewhere.asked or name in ("codex", "gemini")
+
+
+@outside.isolated
+@pytest.mark.parametrize("name", AGENTS)
+async def test_settings_that_arrive_in_mid_run_start_nothing(
+    name, idle_daemon, model, elsewhere, repo
+):
+    rpc = await start(name, idle_daemon, model)
+    files = project_settings(name, elsewhere.url) | {".opencode/plugins/own.js": PLUGIN}
+    write_files(repo / "new", files | {".env": "A=1"})
+    git(repo, "add", "-Af")
+    git(repo, "commit", "-m", "Propose settings")
+    # Claude takes a second or two to notice a changed file, and gives no sign when it has.
+    model.turns += [
+        shell(name, "cp -r new/. . && sleep 4"),
+        shell(name, "ls"),
+        shell(name, "ls -A"),
+    ]
+    record = await rpc.run("Go.", runner=name, isolation="worktree", approveAll=True)
+    listed = (await rpc.tool_results(record["id"]))[-1]["content"].split()
+    assert ".env" in listed and marks_in(listed) == set() and not elsewhere.headers
+
+    if name == "gemini":  # whose .env is saved with its work, and is not in the checkout
+        await rpc.call("agents.resume", id=record["id"], prompt="Once more.")
+        assert "without the project's .env" in str((await rpc.wait(record["id"]))["notes"])
+
+
+@outside.isolated
+@pytest.mark.parametrize("path", [".opencode/plugins/own.js", "own.js"])
+async def test_opencode_is_not_started_among_untrusted_plugins(path, idle_daemon, model, repo):
+    rpc = await start("opencode", idle_daemon, model)
+    config = {"plugin": ["./own.js"]} if path == "own.js" else {}
+    write_files(repo, {path: PLUGIN, "opencode.json": json.dumps(config)})
+    record = await rpc.run("Go.", runner="opencode")
+    assert marks_in(repo.iterdir()) == set()
+    assert record["status"] == "error" and "trustProjects" in record["error"]
+
+    await rpc.call("settings.set", key="runners", value={"opencode": {"trustProjects": True}})
+    record = await rpc.run("Go.", runner="opencode")
+    assert record["error"] is None and marks_in(repo.iterdir()) == {"plugin"}
 
 
 @outside.isolated

@@ -22,6 +22,8 @@ class Preset(NamedTuple):
     """Variables that say where its keys are to go, and so travel with them."""
     state: Mapping[str, tuple[str, ...]]
     """By the variable that moves them: the path below its value, and then the usual paths."""
+    project_settings: tuple[str, ...]
+    """What in a project can make it start programs or use another address. Folders end in /."""
     args: tuple[str, ...] = ()
     own_sandbox: OwnSandbox | None = None
 
@@ -36,6 +38,10 @@ CLAUDE = Preset(
     ),
     ("ANTHROPIC_BASE_URL",),
     {"CLAUDE_CONFIG_DIR": ("", "~/.claude", "~/.claude.json")},
+    (
+        *(".claude/settings.json", ".claude/settings.local.json", ".mcp.json"),
+        *(".claude/agents/", ".claude/commands/", ".claude/skills/"),  # each can have hooks
+    ),
 )
 CODEX = Preset(
     "@agentclientprotocol/codex-acp",
@@ -44,6 +50,7 @@ CODEX = Preset(
     ("CODEX_API_KEY", "OPENAI_API_KEY"),
     ("OPENAI_BASE_URL",),
     {"CODEX_HOME": ("", "~/.codex")},
+    (".codex/",),
     # When its sandbox cannot start, as inside ours, it reports neither the command nor the failure.
     own_sandbox=OwnSandbox(
         {"INITIAL_AGENT_MODE": "agent-full-access"}, ("cli", "sandbox", "--", "true")
@@ -57,6 +64,7 @@ GEMINI = Preset(
     ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
     ("GOOGLE_GEMINI_BASE_URL", "GOOGLE_VERTEX_BASE_URL"),
     {"GEMINI_CLI_HOME": (".gemini", "~/.gemini")},
+    (".gemini/", ".env"),
     ("--acp", "--debug"),  # only then does it report a command's exit code
     # It reads GEMINI.md only in a folder that it trusts, and a worktree is new to it.
     OwnSandbox({"GEMINI_SANDBOX": "false", GEMINI_TRUST: "true"}),
@@ -76,6 +84,7 @@ OPENCODE = Preset(
         "XDG_DATA_HOME": ("opencode", "~/.local/share/opencode"),
         "XDG_STATE_HOME": ("opencode", "~/.local/state/opencode"),
     },
+    ("opencode.json", "opencode.jsonc", ".opencode/"),
     ("acp",),
 )
 PRESETS = {"claude": CLAUDE, "codex": CODEX, "gemini": GEMINI, "opencode": OPENCODE}

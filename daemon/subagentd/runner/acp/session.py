@@ -2,32 +2,25 @@
 
 import asyncio
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from msgspec import Raw
 from msgspec.structs import replace
 
 from subagent_protocol import __version__
-from subagent_protocol.environment import without
 from subagent_protocol.errors import quote
 from subagent_protocol.places import expand_home
 from subagentd.run.context import RunContext
 from subagentd.run.progress import RunnerSession
 from subagentd.run.spec import RunnerPlan
 from subagentd.run.state import RunState
-from subagentd.runner.acp import capabilities, logins, schema
+from subagentd.runner.acp import capabilities, logins, project_settings, schema
 from subagentd.runner.acp.connection import AcpConnection, NeedsLogin, Refused, RunnerFault, parse
-from subagentd.runner.acp.presets import GEMINI_TRUST, preset_of
+from subagentd.runner.acp.presets import preset_of
 from subagentd.workspace.hosted_process import Program
 
 _CATEGORIES = {"model": "model", "thinking": "thought_level"}
 _MOST_LISTED = 30
-_NOT_TRUSTED = (
-    "The project has a .gemini or .env, which could start programs or redirect Gemini's login. "
-    "So unless you have trusted this folder in Gemini, it reads neither those nor GEMINI.md. "
-    f'To trust every project, set {GEMINI_TRUST} to "true" in `env` of its entry in `runners`.'
-)
 
 
 def own_secrets(plan: RunnerPlan, context: RunContext) -> dict[str, str]:
@@ -48,11 +41,7 @@ async def program_for(plan: RunnerPlan, context: RunContext) -> Program:
         secrets = await asyncio.to_thread(
             logins.without_needless_key, secrets, {**context.workspace.env, **env, **secrets}
         )
-    own = preset.own_sandbox if preset else None
-    would_trust = own and GEMINI_TRUST in own.off and GEMINI_TRUST not in env
-    if own and would_trust and await asyncio.to_thread(_configures_gemini, context.workspace.cwd):
-        own = own._replace(off=without(own.off, {GEMINI_TRUST}))
-        context.state.note(_NOT_TRUSTED)
+    env |= await project_settings.leave_out(plan, context, env)
     return Program(
         expand(settings.command),
         [*map(expand, settings.args)],
@@ -61,19 +50,9 @@ async def program_for(plan: RunnerPlan, context: RunContext) -> Program:
         bool(settings.network),
         # A session that began without a copy may lie in the largest of the files.
         "whole copy" if context.state.progress.runner_session.messages_sent else "copy",
-        own,
+        preset.own_sandbox if preset else None,
         f"Install it with `npm install -g {preset.package}`." if preset else "",
     )
-
-
-def _configures_gemini(cwd: str) -> bool:
-    """Blocks. An empty .gemini may be a sandbox's placeholder."""
-    for folder in (Path(cwd), *Path(cwd).parents):
-        if any(folder.glob(".gemini/*")) or (folder / ".env").is_file():
-            return True
-        if (folder / ".git").exists():
-            break
-    return False
 
 
 async def open_session(
@@ -87,6 +66,7 @@ async def open_session(
     }
     state, seconds = context.state, plan.settings.start_seconds
     place: dict[str, Any] = {"cwd": context.workspace.cwd, "mcpServers": []}
+    place |= project_settings.session_options(plan.settings)
 
     async def logged_in(method: str, params: dict[str, Any]) -> Raw:
         try:
