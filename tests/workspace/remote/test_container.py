@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import socket
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from subagent_protocol.settings import EngineSettings
 from subagentd.workspace.remote.container import Containers
 from subagentd.workspace.remote.engine import HEARTBEAT, HELPER_FOLDER, EngineError, PodRequest
 from tests.support.containers import CONFIG, IMAGE, container_engine, podman  # noqa: F401
+from tests.support.needs import program
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(180)]
 
@@ -18,8 +20,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(180)]
 class Box:
     """Engines of one store, and what they leave."""
 
-    def __init__(self, program, settings, folder):
-        self.program, self.settings, self.folder = program, settings, folder
+    def __init__(self, runner, settings, folder):
+        self.program, self.settings, self.folder = runner, settings, folder
         self.owner = os.urandom(4).hex()
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder)}
         self.waits = []
@@ -155,9 +157,9 @@ async def test_a_cancelled_start_leaves_nothing(box, step):
     os.mkfifo(go)
     # As a service does, it carries on when its client is killed.
     late = f'echo >{reached}; setsid -w sh -c \'read _ <{go}; "$@"\' sh {box.program.path} "$@"'
-    program = box.wrapped(f'if [ "$1 $2" = "{step}" ]; then {late}; else real "$@"; fi')
+    pauses = box.wrapped(f'if [ "$1 $2" = "{step}" ]; then {late}; else real "$@"; fi')
     release = os.open(go, os.O_RDWR)
-    starting = asyncio.create_task(box.start(program=program))
+    starting = asyncio.create_task(box.start(program=pauses))
     await asyncio.to_thread(reached.read_text)
     starting.cancel()
     os.write(release, b"\n")
@@ -232,3 +234,20 @@ async def test_a_spawn_is_pinned_to_the_program_that_was_found(box):
     box.env["PATH"] = str(box.folder)
     await box.engine().sweep()
     assert "needs podman or docker" in (await box.engine().check())[0]
+
+
+async def test_a_docker_service_that_is_stopped_or_closed_to_the_user_is_named(root):
+    env = {"PATH": os.defpath, "HOME": str(root), "DOCKER_HOST": f"unix://{root}/docker.sock"}
+    # Without capabilities, root too is bound by the socket's mode.
+    unprivileged = f"{program('setpriv')} --bounding-set=-all" * (os.geteuid() == 0)
+    (root / "docker").write_text(f'#!/bin/sh\nexec {unprivileged} {program("docker")} "$@"\n')
+    (root / "docker").chmod(0o755)
+    settings = EngineSettings("container", image=IMAGE, program=str(root / "docker"))
+    engine = Containers("box", settings, env, "owner")
+    with pytest.raises(EngineError, match="Start Docker's service"):
+        await engine.start(PodRequest("a1", "/tree"), pytest.fail)
+    with socket.socket(socket.AF_UNIX) as service:
+        service.bind(f"{root}/docker.sock")
+        os.chmod(root / "docker.sock", 0)
+        [fault] = await engine.check()
+    assert "Let your user reach the service" in fault
