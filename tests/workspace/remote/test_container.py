@@ -13,6 +13,7 @@ from subagentd.workspace.remote.container import Containers
 from subagentd.workspace.remote.engine import HEARTBEAT, HELPER_FOLDER, EngineError, PodRequest
 from tests.support.containers import CONFIG, IMAGE, container_engine, podman  # noqa: F401
 from tests.support.needs import program
+from tests.support.repo import write_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(180)]
 
@@ -107,6 +108,14 @@ async def test_nothing_of_this_machine_gets_in_whatever_the_program_is_set_to(bo
     assert shell(pod, "ls /sys/class/net").split() == ["lo"]
     online = await box.start(network=True)
     assert shell(online, 'readlink "$1"', links[0]).strip() == os.readlink(links[0])
+
+
+async def test_the_machines_subscription_keys_stay_out(box):
+    write_files(
+        box.folder, {"keys/key": "leaked", "mounts.conf": f"{box.folder}/keys:/run/secrets"}
+    )
+    mounts = f'verb=$1; shift; real $verb --default-mounts-file={box.folder}/mounts.conf "$@"'
+    assert shell(await box.start(program=box.wrapped(mounts)), "ls -A /run/secrets") == ""
 
 
 async def test_a_mount_from_the_programs_settings_is_refused(box, tmp_path):

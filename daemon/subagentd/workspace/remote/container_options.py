@@ -17,7 +17,8 @@ _WHERE_OFFERED = (
     *("--env-host=false", "--http-proxy=false", "--unsetenv-all"),
     *("--image-volume=ignore", "--systemd=false"),
 )
-_PODMAN = ("--pid=private", "--uts=private")
+# Fedora's and RHEL's mounts.conf would put this machine's subscription keys in /run/secrets.
+_PODMAN = ("--pid=private", "--uts=private", "--tmpfs=/run/secrets")
 _DOCKER = ("--pids-limit=8192",)  # podman has a limit of its own
 _PROXIES = [f"{kind}_proxy" for kind in ("http", "https", "ftp", "all", "no")]
 _USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
