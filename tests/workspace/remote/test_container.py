@@ -89,7 +89,16 @@ async def test_its_user_owns_empty_folders_on_disk_where_programs_run(box, tree)
 
 async def test_every_byte_passes_through_its_stream(box):
     data = bytes(range(256)) * 1000
-    assert shell(await box.start(), "cat", given=data) == data.decode("latin-1")
+    pod = await box.start()
+    assert shell(pod, "cat", given=data) == data.decode("latin-1")
+    cat = await asyncio.create_subprocess_exec(
+        *pod.exec_argv(["cat"]), env=pod.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+    async with asyncio.timeout(30):
+        for key in (b"a", b"\x10", b"\x11"):  # typed one by one, the last two mean "detach"
+            cat.stdin.write(key)
+            assert await cat.stdout.read(1) == key
+        await cat.communicate(b"")
 
 
 async def test_nothing_of_this_machine_gets_in_whatever_the_program_is_set_to(box):
@@ -166,15 +175,18 @@ async def test_a_cancelled_start_leaves_nothing(box, step):
     os.mkfifo(go)
     # As a service does, it carries on when its client is killed.
     late = f'echo >{reached}; setsid -w sh -c \'read _ <{go}; "$@"\' sh {box.program.path} "$@"'
+    late += f"; touch {box.folder}/awaited"
     pauses = box.wrapped(f'if [ "$1 $2" = "{step}" ]; then {late}; else real "$@"; fi')
     release = os.open(go, os.O_RDWR)
     starting = asyncio.create_task(box.start(program=pauses))
     await asyncio.to_thread(reached.read_text)
     starting.cancel()
+    await asyncio.sleep(0)  # the cancellation arrives first
     os.write(release, b"\n")
     with pytest.raises(asyncio.CancelledError):
         await starting
     os.close(release)
+    assert (box.folder / "awaited").exists() == step.startswith("run")
     assert box.left() == []
 
 
