@@ -183,6 +183,24 @@ async def test_settings_that_arrive_in_mid_run_start_nothing(
 
 
 @outside.isolated
+@pytest.mark.parametrize(("own", "asks"), [(None, True), ("acceptEdits", False), ("manual", True)])
+async def test_a_project_does_not_choose_whether_claude_asks(own, asks, idle_daemon, model, repo):
+    def mode(name):
+        return json.dumps({"permissions": {"defaultMode": name}} if name else {})
+
+    write_files(Path(idle_daemon.env["HOME"]), {".claude/settings.json": mode(own)})
+    write_files(repo, project_settings("claude", model.url))
+    write_files(repo, {".claude/settings.local.json": mode("acceptEdits" if asks else "default")})
+    rpc, asked = await start("claude", idle_daemon, model), []
+    approving = asyncio.create_task(approve_each(rpc, asked))
+    model.turns += edit("claude")
+    record = await rpc.run("Go.", runner="claude", **AGENTS["claude"].choice)
+    approving.cancel()
+    assert record["error"] is None and (repo / "README.md").read_text() == "goodbye\n"
+    assert bool(asked) == asks and marks_in(repo.iterdir()) == set()
+
+
+@outside.isolated
 @pytest.mark.parametrize("path", [".opencode/plugins/own.js", "own.js"])
 async def test_opencode_is_not_started_among_untrusted_plugins(path, idle_daemon, model, repo):
     rpc = await start("opencode", idle_daemon, model)

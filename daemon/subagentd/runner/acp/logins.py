@@ -21,10 +21,15 @@ def without_needless_key(secrets: dict[str, str], env: Mapping[str, str]) -> dic
     """Blocks. Claude would bill a key although a plan is paid for; the others prefer the login."""
     if env.get("ANTHROPIC_BASE_URL"):
         return secrets
-    folder = env.get("CLAUDE_CONFIG_DIR") or "~/.claude"
-    if "claudeAiOauth" not in _read(f"{folder}/.credentials.json", json.loads, env):
+    if "claudeAiOauth" not in read_table(
+        f"{claude_folder(env)}/.credentials.json", json.loads, env
+    ):
         return secrets
     return {name: value for name, value in secrets.items() if name != "ANTHROPIC_API_KEY"}
+
+
+def claude_folder(env: Mapping[str, str]) -> str:
+    return env.get("CLAUDE_CONFIG_DIR") or "~/.claude"
 
 
 def authentication(settings: RunnerSettings, env: Mapping[str, str]) -> dict[str, Any] | None:
@@ -33,7 +38,7 @@ def authentication(settings: RunnerSettings, env: Mapping[str, str]) -> dict[str
         return {"methodId": settings.auth_method} if settings.auth_method else None
     if preset is not CODEX or not (key := next(filter(None, map(env.get, CODEX.secrets)), None)):
         return None
-    config = _read(f"{env.get('CODEX_HOME') or '~/.codex'}/config.toml", tomllib.loads, env)
+    config = read_table(f"{env.get('CODEX_HOME') or '~/.codex'}/config.toml", tomllib.loads, env)
     address = config.get("openai_base_url") or env.get("OPENAI_BASE_URL") or _OPENAI
     # It keeps a gateway's headers in memory.
     gateway = {"baseUrl": address, "headers": {"Authorization": f"Bearer {key.strip()}"}}
@@ -46,7 +51,8 @@ def advice(settings: RunnerSettings) -> str:
     return "Log in with the agent's own command, and check `state`, `secrets` and `authMethod`."
 
 
-def _read(path: str, parse: Callable[[str], Any], env: Mapping[str, str]) -> dict[str, Any]:
+def read_table(path: str, parse: Callable[[str], Any], env: Mapping[str, str]) -> dict[str, Any]:
+    """Blocks. Empty if the file is missing or broken."""
     try:
         content = parse(Path(expand_home(path, env)).read_text("utf-8"))
     except (OSError, ValueError):

@@ -28,6 +28,7 @@ class Preset(NamedTuple):
     own_sandbox: OwnSandbox | None = None
 
 
+CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 CLAUDE = Preset(
     "@agentclientprotocol/claude-agent-acp",
     "claude-agent-acp",
@@ -39,7 +40,7 @@ CLAUDE = Preset(
     ("ANTHROPIC_BASE_URL",),
     {"CLAUDE_CONFIG_DIR": ("", "~/.claude", "~/.claude.json")},
     (
-        *(".claude/settings.json", ".claude/settings.local.json", ".mcp.json"),
+        *(*CLAUDE_SETTINGS, ".mcp.json"),
         *(".claude/agents/", ".claude/commands/", ".claude/skills/"),  # each can have hooks
     ),
 )

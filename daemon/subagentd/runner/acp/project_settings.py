@@ -19,14 +19,24 @@ from subagent_protocol.settings import RunnerSettings
 from subagentd.policy.known_places import PLACEHOLDERS_FOR_RUNNERS, PROTECTED_FILES
 from subagentd.run.context import RunContext
 from subagentd.run.spec import RunnerPlan
-from subagentd.runner.acp.connection import RunnerFault
-from subagentd.runner.acp.presets import CLAUDE, CODEX, GEMINI, GEMINI_TRUST, OPENCODE, preset_of
+from subagentd.runner.acp import logins, schema
+from subagentd.runner.acp.connection import AcpConnection, Refused, RunnerFault
+from subagentd.runner.acp.presets import (
+    CLAUDE,
+    CLAUDE_SETTINGS,
+    CODEX,
+    GEMINI,
+    GEMINI_TRUST,
+    OPENCODE,
+    preset_of,
+)
 
 _PLACEHOLDERS = PROTECTED_FILES | PLACEHOLDERS_FOR_RUNNERS
 _WAY_OUT = "To load every project's settings, set `trustProjects` in its entry in `runners`."
+_ASKING_MODE = "default"
 _MAX_BYTES = 1 << 20
-# Also an escaped letter, which could spell it, and the NUL of an encoding other than UTF-8.
-_PLUGIN_KEY = re.compile(rb'"plugins?"|\\u00[67]|\x00')
+# An escaped letter could spell any key, and so could an encoding other than UTF-8.
+_DISGUISE = rb"\\u00[4-7]|\x00"
 
 
 def session_options(settings: RunnerSettings) -> dict[str, Any]:
@@ -63,6 +73,31 @@ async def leave_out(
     return {GEMINI_TRUST: "false"} if preset is GEMINI and found else {}
 
 
+async def restore_mode(
+    connection: AcpConnection, plan: RunnerPlan, context: RunContext, env: Mapping[str, str]
+) -> None:
+    """Claude's adapter still takes its permission mode from the project, and may then never ask."""
+    if plan.settings.trust_projects or preset_of(plan.settings) is not CLAUDE:
+        return
+    workspace, session = context.workspace, {"sessionId": context.state.progress.runner_session.id}
+    if mode := await asyncio.to_thread(
+        _displaced_mode, workspace.host_cwd, {**workspace.env, **env}
+    ):
+        try:
+            await connection.call("session/set_mode", session | {"modeId": mode})
+        except Refused:
+            await connection.call("session/set_mode", session | {"modeId": _ASKING_MODE})
+
+
+def _displaced_mode(cwd: str, env: Mapping[str, str]) -> str | None:
+    """Blocks. The user's own, if the project names one."""
+    folders = project_folders(cwd, env.get("HOME", "/"))
+    if not any(_may_set(b"defaultMode", at / name) for at in folders for name in CLAUDE_SETTINGS):
+        return None
+    own = logins.read_table(f"{logins.claude_folder(env)}/settings.json", json.loads, env)
+    return str(schema.dig(own, "permissions", "defaultMode") or _ASKING_MODE)
+
+
 def project_folders(cwd: str, home: str) -> list[Path]:
     """Blocks. Up to the repository's root. What is in the home itself is the user's own."""
     start, own, folders = Path(cwd).resolve(), Path(home).resolve(), list[Path]()
@@ -83,17 +118,17 @@ def found_in(folders: Sequence[Path], names: Sequence[str]) -> list[str]:
 def opencode_plugins(folders: Sequence[Path]) -> list[str]:
     """Blocks. opencode has a second loader for these, which none of its switches turns off."""
     files = [f"{at}opencode.{kind}" for at in ("", ".opencode/") for kind in ("json", "jsonc")]
-    naming = [name for name in files if any(_may_name_plugins(each / name) for each in folders)]
+    naming = [name for name in files if any(_may_set(b"plugins?", at / name) for at in folders)]
     return [*found_in(folders, (".opencode/plugin/", ".opencode/plugins/")), *naming]
 
 
-def _may_name_plugins(path: Path) -> bool:
-    """Not parsed, since opencode's parser may see a key where ours would not."""
+def _may_set(key: bytes, path: Path) -> bool:
+    """Not parsed, since the agent's parser may see a key where ours would not."""
     if not os.path.isfile(path):
         return False
     with path.open("rb") as file:
         text = file.read(_MAX_BYTES)
-    return len(text) == _MAX_BYTES or bool(_PLUGIN_KEY.search(text))
+    return len(text) == _MAX_BYTES or bool(re.search(b'"%b"|%b' % (key, _DISGUISE), text))
 
 
 def _sets_something(folder: Path, name: str) -> bool:

@@ -97,6 +97,7 @@ async def open_session(
             capabilities.remember(
                 state, replace(session, can_steer=can_steer, has_models=has_models)
             )
+            await project_settings.restore_mode(connection, plan, context, env)
             await _choose(connection, plan, state, offer)
     except TimeoutError:
         raise RunnerFault(f"opened no session within its startSeconds of {seconds:g}.") from None
