@@ -24,7 +24,7 @@ from subagentd.planning.options import tool_env
 from subagentd.providers.base import Model, ProviderError
 from subagentd.providers.client import ModelClient
 from subagentd.store import schema
-from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.factory import Workspaces
 from subagentd.workspace.local.process_tree import can_see_processes
 
 OLDEST_GIT = (2, 38)

@@ -98,7 +98,7 @@ from subagentd.util.folder_size import FolderSize
 from subagentd.util.step_batcher import StepBatcher
 from subagentd.workflows.scheduler import Scheduler
 from subagentd.workflows.service import Workflows
-from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.factory import Workspaces
 
 LINGER_SECONDS = 0.3
 """After a drain, for clients to fetch the last results."""

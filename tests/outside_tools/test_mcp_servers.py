@@ -19,7 +19,7 @@ from subagentd.tools.mcp.confinement import Confinement
 from subagentd.tools.mcp.host_process import ServerLost, ServerSpec
 from subagentd.tools.mcp.pool import ServerPool
 from subagentd.tools.mcp.server_process import ServerProcesses
-from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.factory import Workspaces
 from tests.outside_tools.unruly_server import reply_to
 from tests.support.model import call, offered, steps
 from tests.support.needs import node_modules, program, require

@@ -12,7 +12,7 @@ from subagentd.policy.env_files import ProjectSecrets
 from subagentd.runtime import SubagentRuntime
 from subagentd.service.instance import Instance
 from subagentd.workspace.base import CommandResult
-from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.factory import Workspaces
 from tests.support.model import HANG, call, steps
 from tests.support.repo import write_files
 

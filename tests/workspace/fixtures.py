@@ -15,7 +15,7 @@ from subagent_protocol.places import Places
 from subagentd.policy.access import Access, Denied, Grants
 from subagentd.tools.base import ToolError
 from subagentd.tools.builtin import builtin_tools
-from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.factory import Workspaces
 from tests.support.needs import require
 
 __all__ = ["folder", "machine", "pytest_asyncio_loop_factories", "sandboxed", "workspace"]

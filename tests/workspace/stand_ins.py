@@ -3,7 +3,7 @@
 import shutil
 import sys
 
-from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.factory import Workspaces
 from tests.workspace.fixtures import TOOLS
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.factory import Workspaces
 from tests.workspace.fixtures import TOOLS
 
 

@@ -10,7 +10,7 @@ import venv
 import psutil
 import pytest
 
-from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.factory import Workspaces
 from tests.support.needs import require
 from tests.support.repo import git, write_files
 from tests.workspace.fixtures import TOOLS, connect, fails, python, sh, sleepers, use

@@ -12,7 +12,7 @@ from subagentd.checkpoints.folder import FolderCheckpoints
 from subagentd.checkpoints.reverting import by_path, reverted
 from subagentd.checkpoints.store import AuthoredChange
 from subagentd.checkpoints.versions import ABSENT, Change, Version
-from subagentd.git.command import listed
+from subagentd.util.listing import listed
 from subagentd.util.unicode import valid_text
 
 # What an undo replaces is kept, so that it can be undone. SQLite holds at most twice this.

@@ -5,8 +5,9 @@ import re
 from fnmatch import fnmatchcase
 
 from subagentd.git import lineage, partial_clone
-from subagentd.git.command import Git, listed
+from subagentd.git.command import Git
 from subagentd.git.tree_state import TreeState
+from subagentd.util.listing import listed
 
 _TEST = re.compile(
     r"(^|/)(tests?|specs?|__tests__|__snapshots__|testdata|e2e)/"

@@ -85,12 +85,6 @@ def failure(command: str, errors: str) -> GitError:
     return error
 
 
-def listed(paths: Iterable[str], limit: int = 10) -> str:
-    names = sorted({valid_text(path) for path in paths})
-    more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(names[:limit]) + more
-
-
 def joined(items: Iterable[str], end: str = "\0") -> bytes:
     return os.fsencode("".join(item + end for item in items))
 

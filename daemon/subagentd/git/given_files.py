@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from subagentd.git import private_repo, submodules
-from subagentd.git.command import Git, joined, listed, scratch_index
+from subagentd.git.command import Git, joined, scratch_index
 from subagentd.git.ignored_files import SMALL_ENTRIES, Gift, gifts_at, is_generated_folder
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.generated_folders import holds_packages
 from subagentd.policy.rules import is_within, lineage
 from subagentd.policy.tree_notes import TreeNotes
+from subagentd.util.listing import listed
 from subagentd.workspace.trees.copying import clone, copy_out
 from subagentd.workspace.trees.freshness import build_folders, outdate_products
 from subagentd.workspace.trees.uv_installs import keep_fresh

@@ -9,7 +9,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.records import Worktree
 from subagentd.git import branches, child_branches, leftovers, removal, review
-from subagentd.git.command import Git, GitError, listed
+from subagentd.git.command import Git, GitError
 from subagentd.git.planning import make_plan, throwaway_plan
 from subagentd.git.reuse_pool import ReusePool, SpareKey
 from subagentd.git.tree_plan import TreePlan
@@ -25,11 +25,15 @@ from subagentd.git.tree_state import TreeState, TreeStore
 from subagentd.git.trees import LATE_MESSAGE, RepositoryGone, Tree
 from subagentd.git.visits import Visits
 from subagentd.util.background_tasks import BackgroundTasks
+from subagentd.util.listing import listed
 from subagentd.util.shortage import outwait_shortage
 from subagentd.util.thread_pool import ThreadPool
 from subagentd.util.unicode import valid_text
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.base import WorkspaceError
+
+if TYPE_CHECKING:
+    from subagentd.workspace.remote.source import TreeSource
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -94,6 +98,12 @@ class WorktreeManager:
         name = f"check-{os.urandom(6).hex()}"
         with _as_rpc_error("Could not plan a tree for the check"):
             return await self._run(throwaway_plan, self._store, like, name, commit)
+
+    def source_for_pod(self, plan: TreePlan) -> "TreeSource":
+        """Blocks. Raises OSError."""
+        from subagentd.git.pod_source import source_of
+
+        return source_of(self._store, plan)
 
     async def abandon(self, plan: TreePlan) -> None:
         """Undo `plan` for a spawn that was refused. A failure is logged, not raised."""

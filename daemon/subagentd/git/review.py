@@ -10,10 +10,11 @@ from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.records import Diffstat
 from subagent_protocol.worktrees import ChangedFiles, Diff
 from subagentd.git import branches, lineage, partial_clone, submodule_branches, submodules
-from subagentd.git.command import Git, GitError, joined, listed
+from subagentd.git.command import Git, GitError, joined
 from subagentd.git.landing import ledger
 from subagentd.git.landing.own_work import OwnWork
 from subagentd.git.tree_state import TreeState, TreeStore
+from subagentd.util.listing import listed
 from subagentd.util.unicode import valid_text
 
 MAX_PATCH_BYTES = 2 << 20

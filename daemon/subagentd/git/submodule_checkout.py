@@ -8,12 +8,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from subagentd.git import partial_clone, private_repo, sparse, submodules
-from subagentd.git.command import Git, GitError, listed
+from subagentd.git.command import Git, GitError
 from subagentd.git.filters import drivers, usage
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.committing import git_folders
 from subagentd.policy.tree_notes import TreeNotes, by_alias
+from subagentd.util.listing import listed
 
 
 class _Source(NamedTuple):

@@ -21,7 +21,7 @@ from subagentd.git import (
     submodule_checkout,
     uncommitted,
 )
-from subagentd.git.command import Git, GitError, listed, scratch_objects
+from subagentd.git.command import Git, GitError, scratch_objects
 from subagentd.git.excluded_paths import ExcludedPaths
 from subagentd.git.filters import drivers, encryption, usage
 from subagentd.git.reuse_pool import ReusePool, move_unchanged_files, write_stamp
@@ -33,6 +33,7 @@ from subagentd.policy.generated_folders import CACHES
 from subagentd.policy.rules import is_within
 from subagentd.policy.tree_notes import TreeNotes, alias_of
 from subagentd.util.files import write_atomically
+from subagentd.util.listing import listed
 from subagentd.workspace.trees.relocation import relocate
 
 LATE_MESSAGE = "Save what was left in the worktree"

@@ -64,8 +64,23 @@ class Verdicts:
         wanted = [check for check in owners if (commit, check) not in self._known]
         if (failure := next(filter(None, known), None)) or not wanted:
             return failure
+        while wanted and not failure:
+            engine = owners[wanted[0]].state.spec.engine
+            here = {c: owners[c] for c in wanted if owners[c].state.spec.engine == engine}
+            wanted = [check for check in wanted if check not in here]
+            failure = await self._in_one_tree(commit, here, announce)
+        return failure
+
+    async def _in_one_tree(
+        self, commit: str, owners: dict[MergeCheck, Candidate], announce: Callable[[str], None]
+    ) -> Failure | None:
+        wanted, failure = list(owners), None
+
+        def waiting(why: str) -> None:
+            announce(f"{wanted[0].command} (waiting: {why})")
+
         try:
-            async with self._trials.tree(owners[wanted[0]], commit) as tree:
+            async with self._trials.tree(owners[wanted[0]], commit, waiting) as tree:
                 for check in wanted:
                     announce(check.command)
                     async with self._trials.workspace(owners[check], tree) as workspace:

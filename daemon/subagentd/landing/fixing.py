@@ -2,7 +2,6 @@
 
 from subagent_protocol.errors import ErrorKind
 from subagent_protocol.params import Resume
-from subagentd.git.command import listed
 from subagentd.git.landing import proposals
 from subagentd.git.landing import target as targets
 from subagentd.git.landing.target import Target
@@ -10,6 +9,7 @@ from subagentd.git.refusal import Mendable, refusal
 from subagentd.git.trees import Tree
 from subagentd.landing.orders import Candidate
 from subagentd.run.state import RunState
+from subagentd.util.listing import listed
 
 MAX_FIXES = 2
 _LISTED_FILES = 100

@@ -10,13 +10,13 @@ from subagent_protocol.undo import Undo, Undone
 from subagent_protocol.wire import now
 from subagentd.agents.registry import AgentRegistry
 from subagentd.checkpoints.undo import UndoRequest, undo
-from subagentd.git.command import listed
 from subagentd.planning.fork import fork_point
 from subagentd.run import commit_message
 from subagentd.run.checkpoints import checkpoint_root
 from subagentd.run.saved_work import update_landing
 from subagentd.run.services import RunServices
 from subagentd.run.state import RunState
+from subagentd.util.listing import listed
 
 NOTE = "Undone"
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from subagentd.config.rules.definitions import Hook
@@ -27,11 +27,11 @@ def scripts_in(command: str, project: str, home: str) -> Iterator[Script]:
     bases = f"(?P<project>{_PROJECT}|{re.escape(project)})|(?P<home>{_HOME})"
     for found in re.finditer(rf"(?:(?:{bases})(?P<quotes>[\"']*)/)?(?P<name>[\w@+./-]+)", command):
         path = os.path.normpath(os.path.join(home if found["home"] else project, found["name"]))
-        if _is_script(path):
+        if is_script(path):
             yield Script(path, found.span(), found["quotes"] or "")
 
 
-def _is_script(path: str) -> bool:
+def is_script(path: str) -> bool:
     if path.endswith("/.claude/hooks"):  # as in `cd .claude/hooks && ./guard.sh`
         return os.path.isdir(path)
     return os.path.isfile(path) and (path.endswith(_SUFFIXES) or os.access(path, os.X_OK))
@@ -43,17 +43,32 @@ def of_guards(hooks: Iterable[Hook], project: str, home: str) -> list[str]:
     return [script.path for command in guards for script in scripts_in(command, project, home)]
 
 
-def from_checkout(hook: Hook, checkout: str, alias: str, home: str) -> str:
-    """Its command for an agent in a tree, where a script may be missing, or changed by that agent.
+def is_the_checkouts(hook: Hook, path: str, checkout: str) -> bool:
+    """Whether an agent in a tree must not supply this script, which it may lack or have changed.
 
-    Only a guard's scripts are moved wherever they lie: `prettier -w main.js` is about the tree's.
+    Only a guard's count wherever they lie: `prettier -w main.js` is about the tree's.
     """
-    command = hook.command
-    for path, (start, end), quotes in reversed(list(scripts_in(command, checkout, home))):
-        name = os.path.relpath(path, checkout)
-        is_moved = hook.event == "PreToolUse" or name.partition("/")[0] in PROTECTED_NAMES
-        if is_moved and is_within(path, checkout):
-            command = f"{command[:start]}{alias}{quotes}/{name}{command[end:]}"
+    top = os.path.relpath(path, checkout).partition("/")[0]
+    return is_within(path, checkout) and (hook.event == "PreToolUse" or top in PROTECTED_NAMES)
+
+
+def from_checkout(hook: Hook, checkout: str, alias: str, home: str) -> str:
+    """Its command for an agent in a tree."""
+
+    def place_of(path: str) -> tuple[str, str] | None:
+        is_moved = is_the_checkouts(hook, path, checkout)
+        return (alias, os.path.relpath(path, checkout)) if is_moved else None
+
+    return moved(hook.command, checkout, home, place_of)
+
+
+def moved(
+    command: str, project: str, home: str, place_of: Callable[[str], tuple[str, str] | None]
+) -> str:
+    """`place_of` gives a script's new folder, and its name from there."""
+    for path, (start, end), quotes in reversed(list(scripts_in(command, project, home))):
+        if place := place_of(path):
+            command = f"{command[:start]}{place[0]}{quotes}/{place[1]}{command[end:]}"
     return command
 
 

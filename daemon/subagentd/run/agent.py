@@ -85,7 +85,12 @@ class Agent:
             state, services.checkpoints, parent._checkpoints if parent else None
         )
         self._workspace = RunWorkspace(
-            state, self.requests, services.workspaces, services.worktrees, self._checkpoints
+            state,
+            self.requests,
+            services.workspaces,
+            services.worktrees,
+            self._checkpoints,
+            self.waits,
         )
 
         if parent:

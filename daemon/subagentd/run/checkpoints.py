@@ -13,10 +13,11 @@ from subagentd.checkpoints import forking
 from subagentd.checkpoints.folder import CLOSE_NS, FolderCheckpoints, Window
 from subagentd.checkpoints.manager import Checkpoints
 from subagentd.checkpoints.store import Author
-from subagentd.git.command import GitError, listed
+from subagentd.git.command import GitError
 from subagentd.policy.access import Denied
 from subagentd.run.progress import OpenCommand
 from subagentd.run.state import RunState
+from subagentd.util.listing import listed
 from subagentd.util.shortage import outwait_shortage
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.base import WorkspaceError

@@ -14,7 +14,7 @@ from subagentd.run.context import AgentRunner
 from subagentd.store.agents import AgentStore
 from subagentd.store.trust import TrustStore
 from subagentd.util.step_batcher import StepBatcher
-from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.factory import Workspaces
 
 
 class RunServices(NamedTuple):

@@ -5,6 +5,7 @@ import logging
 import shlex
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -24,21 +25,25 @@ from subagentd.run.checkpoints import RunCheckpoints
 from subagentd.run.file_memory import RunFileMemory
 from subagentd.run.notes import on_branch
 from subagentd.run.outcome import CannotGoOn, Outcome
+from subagentd.run.pods import pod_for
 from subagentd.run.saved_work import update_landing
 from subagentd.run.spec import AgentSpec
 from subagentd.run.state import RunState
+from subagentd.run.waits import Waits
 from subagentd.tools.output import with_note
 from subagentd.tools.sandbox_hints import settings_hint, suspect_lines
 from subagentd.util.shortage import outwait_shortage
-from subagentd.workspace.base import Workspace, WorkspaceError
-from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.base import SETUP_SECONDS, Workspace, WorkspaceError
+from subagentd.workspace.factory import Workspaces
 from subagentd.workspace.local.network.openings import NetworkOptions
 from subagentd.workspace.local.workspace import LocalWorkspace
 from subagentd.workspace.recorder import NO_RECORDER, ChangeRecorder
 
+if TYPE_CHECKING:
+    from subagentd.workspace.remote.pod_tree import PodTree
+
 log = logging.getLogger(__name__)
 
-SETUP_SECONDS = 1800
 SETUP_OUTPUT_CHARS = 2000
 
 
@@ -54,7 +59,10 @@ class RunWorkspace:
         workspaces: Workspaces,
         worktrees: WorktreeManager,
         checkpoints: RunCheckpoints,
+        waits: Waits,
     ) -> None:
+        self._waits = waits
+        self._pod: PodTree | None = None
         self._checkpoints = checkpoints
         self._state = state
         self._approver = approver
@@ -105,6 +113,9 @@ class RunWorkspace:
                 state.note(f"passEnv: {name} went with the last daemon. Resume with it set.")
         if not (spec.tree and state.record.worktree):
             return await self._open(spec.env, spec.access, self._checkpoints)
+        self._pod = pod_for(
+            spec, spec.tree, self._workspaces, self._worktrees, self._waits.for_engine
+        )
         setup = self._run_setup if spec.worktree_setup else None
         worktree = await outwait_shortage(
             partial(self._worktrees.open, spec.tree, state.record.worktree, setup, state.note)
@@ -112,6 +123,8 @@ class RunWorkspace:
         state.set_worktree(worktree, announce=True)
         if state.record.forked_from:
             await self._checkpoints.restore_forked_files()
+        if self._pod:  # which has none of the checkout's ignored files
+            return await self._open(spec.env, spec.access, self._checkpoints, spec.worktree_setup)
         if given := await asyncio.to_thread(given_notice, spec.tree):
             self.notices.append(given)
         if not setup and (
@@ -175,7 +188,11 @@ class RunWorkspace:
             self._state.note(text)
 
     async def _open(
-        self, env: Mapping[str, str], access: Access, recorder: ChangeRecorder = NO_RECORDER
+        self,
+        env: Mapping[str, str],
+        access: Access,
+        recorder: ChangeRecorder = NO_RECORDER,
+        pod_setup: str | None = None,
     ) -> Workspace:
         record, tree = self._state.record, self._state.spec.working_tree
         self._workspace = workspace = self._workspaces.open(
@@ -191,6 +208,8 @@ class RunWorkspace:
             network=self._network,
             passed=self._passed,
             hooks=self._state.spec.hooks or (),
+            pod=self._pod,
+            pod_setup=pod_setup,
         )
         self._state.note_taker.mask = lambda: workspace.secrets.mask
         await workspace.prepare()
@@ -203,9 +222,13 @@ class RunWorkspace:
         except Exception:
             log.exception("The workspace of agent %s did not close.", self._state.record.id)
             self._state.note("Its workspace did not close, so a command of its may still run.")
+        if self._pod:
+            await self._pod.close()
 
     async def _run_setup(self) -> None:
         spec = self._state.spec
+        if self._pod:
+            await self._pod.close()  # an earlier attempt's has a tree that was made again since
         await run_setup(spec, partial(self._open, spec.env))
 
 
@@ -230,6 +253,8 @@ async def run_setup(spec: AgentSpec, open_with: Callable[[Access], Awaitable[Wor
 async def sandbox_hint(workspace: Workspace, command: str, output: str) -> str:
     """If the sandbox made a command of the user's fail, the setting that would mend it."""
     lines = suspect_lines(command, output, failed=True)
-    if not (lines and isinstance(workspace, LocalWorkspace) and workspace.files.in_sandbox):
+    if not (lines and isinstance(workspace, LocalWorkspace)):
+        return ""
+    if not (workspace.has_local_shell and workspace.files.in_sandbox):
         return ""
     return await asyncio.to_thread(settings_hint, lines, workspace.files, workspace.access)

@@ -3,12 +3,9 @@
 from typing import Any, NamedTuple, Protocol
 
 from subagentd.policy.access import Approver
+from subagentd.workspace.base import ToolError as ToolError
 from subagentd.workspace.base import ToolOutput, Workspace
 from subagentd.workspace.recorder import ChangeRecorder
-
-
-class ToolError(Exception):
-    """The call failed. The message goes to the model, and says how to do better."""
 
 
 class Traits(NamedTuple):

@@ -56,7 +56,8 @@ async def _run(arguments: BashArguments, workspace: LocalWorkspace) -> str:
     needs = None if arguments.needs is UNSET else arguments.needs
     why = valid(arguments.why[:MAX_WHY])
     hosts = [parse_target(host) for host in arguments.hosts]
-    if needs == "unsandboxed" or not workspace.files.in_sandbox:
+    is_local = workspace.has_local_shell
+    if is_local and (needs == "unsandboxed" or not workspace.files.in_sandbox):
         workspace.tree.refuse_naming_checkout(arguments.command)
     is_allowed = await workspace.check_command(arguments.command, needs)
     capture = Capture(workspace)
@@ -81,12 +82,12 @@ async def _run(arguments: BashArguments, workspace: LocalWorkspace) -> str:
         output = with_note(output, _NOT_PATCHED)
     breach = workspace.take_breach()
     advice = ""
-    if released := await workspace.tree.release_busy(output):
+    if is_local and (released := await workspace.tree.release_busy(output)):
         advice = (
             f"{', '.join(released)} was a mount, which can be emptied but not removed or renamed. "
             "It is a plain folder now, so repeat what failed."
         )
-    elif workspace.files.in_sandbox and needs != "unsandboxed" and not breach:
+    elif is_local and workspace.files.in_sandbox and needs != "unsandboxed" and not breach:
         advice = await _advice(arguments, output, workspace, status != 0, bool(refused))
         if advice:
             note_denial(workspace.approver, advice, f"bash {arguments.command}")

@@ -38,6 +38,8 @@ class Capture:
         if self._total <= MAX_BYTES and shown == whole:
             return shown
         await uninterrupted(asyncio.to_thread(self._save))
+        if self._path and not self._save_error:
+            self._path = await self._workspace.hand_to_shell(self._path)
         if self._save_error:
             rest = f"The rest could not be saved: {self._save_error.strerror}"
         elif self._total > _MAX_SAVED_BYTES:

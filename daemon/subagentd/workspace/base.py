@@ -12,12 +12,17 @@ from subagentd.policy.access import Access
 from subagentd.policy.env_files import ProjectSecrets
 from subagentd.workspace.hosted_process import HostedProcess, Program
 
+SETUP_SECONDS = 1800
 SANDBOX_LOST = "\n[The sandbox was ended from outside, which killed this. It may be run again.]\n"
 """Ends the output of such a command."""
 
 
 class WorkspaceError(Exception):
     """The run cannot go on where it is."""
+
+
+class ToolError(Exception):
+    """The call failed. The message goes to the model, and says how to do better."""
 
 
 class LimitPassed(Exception):

@@ -11,12 +11,13 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from subagentd.git.command import Git, GitError, joined, listed
+from subagentd.git.command import Git, GitError, joined
 from subagentd.git.filters import lfs, reading
 from subagentd.git.filters.lfs_process import Pointer
 from subagentd.git.filters.reading import files_in, filters_of, index_of
 from subagentd.git.filters.secret_text import SecretText
 from subagentd.git.filters.usage import ENCRYPTING_NAME, named_filters
+from subagentd.util.listing import listed
 from subagentd.util.unicode import valid_text
 
 _PROBE = b"a line that only encryption would hide"

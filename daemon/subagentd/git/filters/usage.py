@@ -9,9 +9,10 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from subagent_protocol.places import expand_home
-from subagentd.git.command import Git, GitError, listed
+from subagentd.git.command import Git, GitError
 from subagentd.git.filters import lfs
 from subagentd.git.filters.reading import files_in, filters_of, index_of, write_out
+from subagentd.util.listing import listed
 from subagentd.util.unicode import valid_text
 
 # A filter that is not set up can be told only by its name.

@@ -1,9 +1,10 @@
 """Conflicts that an agent could settle only by making the user's changes its own."""
 
 from subagentd.git import lineage, partial_clone, submodules
-from subagentd.git.command import joined, listed
+from subagentd.git.command import joined
 from subagentd.git.landing.own_work import OwnWork
 from subagentd.git.refusal import refusal
+from subagentd.util.listing import listed
 
 
 def refuse(work: OwnWork, conflicts: list[str], into: str) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from subagent_protocol.errors import RpcError
 from subagentd.git import submodule_merge
-from subagentd.git.command import Git, GitError, listed
+from subagentd.git.command import Git, GitError
 from subagentd.git.landing import locks, rollback, room, transaction
 from subagentd.git.landing import target as targets
 from subagentd.git.landing.changes import Switch
@@ -20,6 +20,7 @@ from subagentd.git.refusal import refusal
 from subagentd.git.submodule_checkout import checkout_at
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeState, TreeStore
+from subagentd.util.listing import listed
 
 # Git says so before it has written anything.
 _IN_THE_WAY = re.compile(

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.merges import How
 from subagentd.git import branches, lineage
-from subagentd.git.command import Git, joined, listed
+from subagentd.git.command import Git, joined
 from subagentd.git.commit_graph import CommitGraph
 from subagentd.git.landing import foreign_conflicts, ledger, markers, moving, rewriting
 from subagentd.git.landing.own_work import OwnWork
 from subagentd.git.landing.target import Target
 from subagentd.git.refusal import Mendable, refusal
 from subagentd.git.tree_state import TreeState, TreeStore
+from subagentd.util.listing import listed
 
 _REBASED = (
     "Its commits were put on top of {into}, without those under them that are not its own or "

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Collection, Iterator, Mapping
 
-from subagentd.git.command import Git, listed
+from subagentd.git.command import Git
 from subagentd.git.filters import usage
 from subagentd.git.landing import changes
 from subagentd.git.landing.changes import GITLINK, Change, Switch
 from subagentd.git.landing.target import require_idle
 from subagentd.git.refusal import refusal
 from subagentd.git.tree_plan import TreePlan
+from subagentd.util.listing import listed
 
 ADVICE = "Commit, stash or move them, and merge again."
 # Git matches each file against each path, so with more it is quicker to look at all.

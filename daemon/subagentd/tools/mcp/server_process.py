@@ -13,8 +13,8 @@ from subagentd.policy.rules import is_within
 from subagentd.tools.mcp.confinement import ADD_NO_SANDBOX, REGISTRY_SETTINGS, Confinement
 from subagentd.util.files import open_folder
 from subagentd.util.uninterrupted import uninterrupted
+from subagentd.workspace.factory import Workspaces
 from subagentd.workspace.hosted_process import HostedProcess, Program
-from subagentd.workspace.local.factory import Workspaces
 from subagentd.workspace.local.network.openings import NetworkOptions
 
 _SCRATCH = "mcp"

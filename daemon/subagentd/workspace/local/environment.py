@@ -5,7 +5,7 @@ from subagentd.policy.path_context import PathContext
 from subagentd.policy.paths import PathPolicy
 
 # Nobody is there to page, type a password or close an editor.
-_NON_INTERACTIVE = {
+NON_INTERACTIVE = {
     "TERM": "dumb",
     "NO_COLOR": "1",
     "PAGER": "cat",
@@ -33,7 +33,7 @@ def command_environment(
     if in_sandbox:
         moved |= {name: f"{temporary}/.caches/{name}" for name in policy.unusable_caches}
         moved |= policy.git_variables
-    return {**env, **_NON_INTERACTIVE, **moved, "TMPDIR": temporary}
+    return {**env, **NON_INTERACTIVE, **moved, "TMPDIR": temporary}
 
 
 def search_environment(context: PathContext) -> dict[str, str]:

@@ -17,6 +17,7 @@ from subagentd.policy.hook_rules import rules_binding
 from subagentd.policy.path_context import PathContext
 from subagentd.workspace.base import HookResult, PermittedHook
 from subagentd.workspace.local.file_view import FileView
+from subagentd.workspace.local.job import Sink
 from subagentd.workspace.local.program_finder import ProgramFinder
 from subagentd.workspace.local.program_host import Confined
 from subagentd.workspace.local.sandboxes import SandboxMode
@@ -101,12 +102,7 @@ class HookHost:
         stdout, stderr = bytearray(), bytearray()
         env = {**self._passed, "CLAUDE_PROJECT_DIR": confined.files.in_shell(self._context.root)}
         argv = [argv[0], "-c", _PLUMBING, "hook", *argv]
-
-        async def keep(chunk: bytes) -> None:
-            stdout.extend(chunk)
-            if len(stdout) > MAX_OUTPUT_BYTES:
-                raise Denied(f"It printed more than {MAX_OUTPUT_BYTES >> 20} MiB.")
-
+        keep = keeping(stdout)
         recorder = NO_RECORDER if mode and not mode.writes else self._recorder
         if not mode and self._context.isolated_from:
             await confined.tree.at_own_path()  # first, or checkpoints take the copies for its work
@@ -134,6 +130,15 @@ class HookHost:
         if breach := confined.jobs.take_breach():
             raise Denied(breach)
         return HookResult(status, stdout.decode(errors="replace"), stderr.decode(errors="replace"))
+
+
+def keeping(kept: bytearray) -> Sink:
+    async def keep(chunk: bytes) -> None:
+        kept.extend(chunk)
+        if len(kept) > MAX_OUTPUT_BYTES:
+            raise Denied(f"It printed more than {MAX_OUTPUT_BYTES >> 20} MiB.")
+
+    return keep
 
 
 async def _send(channel: socket.socket, given: bytes) -> None:

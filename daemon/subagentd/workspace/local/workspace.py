@@ -52,6 +52,9 @@ ToolRunner = Callable[[dict[str, Any], "LocalWorkspace"], Awaitable[ToolOutput]]
 
 
 class LocalWorkspace:
+    has_local_shell = True
+    _view_type = FileView
+
     def __init__(
         self,
         context: PathContext,
@@ -75,7 +78,7 @@ class LocalWorkspace:
         self.cwd = self.host_cwd = context.cwd
         self.env = context.env
         self.access = context.access
-        self.files = FileView(context, placeholders, has_mounts=probe.backend.has_mounts)
+        self.files = self._view_type(context, placeholders, has_mounts=probe.backend.has_mounts)
         self.tree = TreeAccess(context, self.files, probe.backend)
         self.interrupted_output = ""
         self._context = context
@@ -204,6 +207,10 @@ class LocalWorkspace:
             yield wider
         finally:
             await wider.close()
+
+    async def hand_to_shell(self, path: str) -> str:
+        """The name by which commands find a file of the scratch folder."""
+        return path
 
     def take_breach(self) -> str:
         """What to tell the agent, once, if a command or a background job has passed a limit."""

@@ -5,12 +5,16 @@ import contextlib
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING
 
 from subagent_protocol.places import Places
+from subagent_protocol.settings import EngineSettings
 from subagentd.config.rules.definitions import Hook
 from subagentd.policy.access import Access, Approver
 from subagentd.policy.path_context import PathContext
+from subagentd.policy.protected import entries
 from subagentd.util.files import open_folder
 from subagentd.workspace.local.backend import Backend
 from subagentd.workspace.local.bubblewrap import Bubblewrap
@@ -24,6 +28,13 @@ from subagentd.workspace.local.workspace import LocalWorkspace, ToolRunner
 from subagentd.workspace.recorder import NO_RECORDER, ChangeRecorder
 from subagentd.workspace.seen_files import FileMemory
 from subagentd.workspace.state_copies import copies_folder
+
+# Only people who use an engine load these.
+if TYPE_CHECKING:
+    from subagentd.workspace.remote.engine import Engine
+    from subagentd.workspace.remote.engines import Engines
+    from subagentd.workspace.remote.pod_tree import PodTree, Wait
+    from subagentd.workspace.remote.source import TreeSource
 
 
 class Workspaces:
@@ -39,6 +50,30 @@ class Workspaces:
         on_mac = sys.platform == "darwin" or env.get("SUBAGENTD_SANDBOX_EXEC")
         self.backend: Backend = Seatbelt(env, self._reaper) if on_mac else Bubblewrap(env)
         self._probe = Probe(self.backend, env, self._placeholders)
+        self._journals = places.state / "incoming"
+        self._engines: Engines | None = None
+
+    def engine(self, name: str, settings: EngineSettings, env: Mapping[str, str]) -> "Engine":
+        """`env` is for its program, such as kubectl."""
+        from subagentd.workspace.remote.engines import Engines
+
+        self._engines = self._engines or Engines(self._places.state)
+        return self._engines.get(name, settings, env)
+
+    def pod_tree(
+        self,
+        name: str,
+        settings: EngineSettings,
+        env: Mapping[str, str],
+        find_source: Callable[[], "TreeSource"],
+        wait: "Wait",
+    ) -> "PodTree":
+        from subagentd.workspace.remote.pod_tree import PodTree
+
+        engine = self.engine(name, settings, env)
+        assert self._engines
+        self._engines.sweep_once(engine, settings)
+        return PodTree(name, engine, settings.network, find_source, wait, self._journals)
 
     def open(
         self,
@@ -55,12 +90,20 @@ class Workspaces:
         passed: Mapping[str, str] | None = None,
         network: NetworkOptions | None = None,
         hooks: tuple[Hook, ...] = (),
+        pod: "PodTree | None" = None,
+        pod_setup: str | None = None,
     ) -> LocalWorkspace:
+        """With a `pod`, commands run there. Each new one runs `pod_setup` first."""
+        make: Callable[..., LocalWorkspace] = LocalWorkspace
+        if pod:
+            from subagentd.workspace.remote.workspace import RemoteWorkspace
+
+            make = partial(RemoteWorkspace, pod, pod_setup)
         scratch = self._scratch(agent_id)
         context = PathContext(
             cwd, root, scratch, isolated_from, env, access, self._places, self._env, hooks=hooks
         )
-        return LocalWorkspace(
+        return make(
             context,
             self._tools,
             approver,
@@ -92,12 +135,18 @@ class Workspaces:
             await asyncio.to_thread(_remove_tree, folder)
 
     async def tidy(self) -> None:
-        """Remove the mount points that a daemon left in projects when it was killed."""
+        """After a killed daemon: remove its mount points, and apply what its pods had sent."""
         await asyncio.to_thread(self._placeholders.release)
+        if await asyncio.to_thread(entries, str(self._journals)):
+            from subagentd.workspace.remote.incoming import replay
+
+            await asyncio.to_thread(replay, self._journals)
 
     async def close(self) -> None:
         """Call it once every workspace is closed."""
-        await self.tidy()
+        await asyncio.to_thread(self._placeholders.release)
+        if self._engines:
+            await self._engines.close()
         await self._reaper.close()
         await self.backend.close()
 

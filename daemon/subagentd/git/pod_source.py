@@ -1,0 +1,87 @@
+"""What a pod is given of a tree's repository: the history below its start, or the end of that.
+
+Other branches stay at home. All of it blocks.
+"""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from subagentd.git.command import Git, GitError, failure, joined, scratch_index
+from subagentd.git.private_repo import read_plain
+from subagentd.git.tree_plan import TreePlan
+from subagentd.git.tree_state import TreeStore
+from subagentd.policy.tree_notes import TreeNotes
+from subagentd.workspace.remote.source import TreeSource
+
+SMALL_REPOSITORY_KIB = 10 << 10
+SHALLOW_COMMITS = 20
+
+
+def source_of(store: TreeStore, plan: TreePlan) -> TreeSource:
+    """Raises OSError."""
+    layout, state = store.layout(plan.agent_id), store.read(plan.agent_id)
+    try:
+        git = Git.of_repository(plan.git_dir, plan.env)
+        kept = {*TreeNotes(layout.tree).given(), *_included(git, plan, layout.index)}
+    except GitError as error:
+        raise OSError(str(error)) from error
+    tips = {plan.base, plan.head, state.start if state else plan.base}
+    return TreeSource(
+        git.on(plan.root, f"{plan.root}/.git/index").command_line(must_finish=False),
+        git.config.get("extensions.objectformat", "sha1"),
+        _users_ignores(git, plan),
+        frozenset(kept),
+        partial(_as_os_error, partial(_write_history, git, plan, tips)),
+    )
+
+
+def _included(git: Git, plan: TreePlan, index: Path) -> list[str]:
+    """The copies that .worktreeinclude asked for."""
+    if not (patterns := Path(plan.origin, ".worktreeinclude")).is_file():
+        return []
+    with scratch_index(git, plan.root, index) as tree:
+        paths = tree.items("ls-files", "-zo", "--ignored", f"--exclude-from={patterns}")
+    return [path.rstrip("/") for path in paths if os.path.lexists(f"{plan.origin}/{path}")]
+
+
+def _users_ignores(git: Git, plan: TreePlan) -> str:
+    home = plan.env.get("HOME", "")
+    usual = f"{plan.env.get('XDG_CONFIG_HOME') or f'{home}/.config'}/git/ignore"
+    named = git.config.get("core.excludesfile", usual)
+    path = os.path.join(plan.origin, home + named[1:] if named.startswith("~/") else named)
+    with contextlib.suppress(OSError, GitError):
+        return read_plain(os.path.realpath(path))
+    return ""
+
+
+def _write_history(git: Git, plan: TreePlan, tips: set[str], pack: IO[bytes]) -> list[str]:
+    sizes = dict(line.split(": ", 1) for line in git("count-objects", "-v").split("\n"))
+    is_small = int(sizes["size"]) + int(sizes["size-pack"]) < SMALL_REPOSITORY_KIB
+    most = [] if is_small and "alternate" not in sizes else [f"--max-count={SHALLOW_COMMITS}"]
+    lines = (line for tip in tips for line in git("rev-list", "--parents", *most, tip).split("\n"))
+    parents = {commit: theirs for commit, *theirs in map(str.split, lines)}
+    already = read_plain(f"{plan.git_dir}/shallow").split()
+    shallow = [commit for commit, theirs in parents.items() if not parents.keys() >= {*theirs}]
+    shallow += parents.keys() & already
+    options = "--revs", "--stdout", "--include-tag", "--delta-base-offset", "-q"
+    with tempfile.TemporaryFile() as wanted:
+        wanted.write(joined([*(f"--shallow {commit}" for commit in shallow), *tips], "\n"))
+        wanted.seek(0)
+        with git.started("pack-objects", *options, stdin=wanted) as process:
+            shutil.copyfileobj(process.stdout, pack)
+            if process.wait():
+                raise failure("pack-objects", os.fsdecode(process.stderr.read()))
+    return sorted(shallow)
+
+
+def _as_os_error(write: Callable[[IO[bytes]], list[str]], pack: IO[bytes]) -> list[str]:
+    try:
+        return write(pack)
+    except GitError as error:
+        raise OSError(str(error)) from error

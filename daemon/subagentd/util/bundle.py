@@ -1,0 +1,24 @@
+"""Several modules as one program, for a Python that has none of the daemon's files."""
+
+import importlib.util
+from pathlib import Path
+
+# Annotations are not evaluated, since that Python may be older than ours.
+_LOAD = """
+import __future__, sys
+for name, text in {modules!r}:
+    module = sys.modules[name] = type(sys)(name)
+    exec(compile(text, name, "exec", __future__.annotations.compiler_flag), vars(module))
+module.run()
+"""
+
+
+def bundle(*names: str) -> bytes:
+    """Blocks. Each may import the standard library and those before it. The last has `run`."""
+    return _LOAD.format(modules=[(name, _source(name)) for name in names]).encode()
+
+
+def _source(name: str) -> str:
+    spec = importlib.util.find_spec(name)
+    assert spec and spec.origin, name
+    return Path(spec.origin).read_text("utf-8")

@@ -1,0 +1,15 @@
+"""The program in a pod, and the parts that the daemon's end of the stream shares with it.
+
+All of it blocks. It must run on Python 3.9, with the standard library and what is bundled here.
+"""
+
+from functools import cache
+
+from subagentd.util.bundle import bundle
+
+_OWN = ("frames", "watch", "tracker", "change_sets", "processes", "history", "lookup", "main")
+
+
+@cache
+def read_source() -> bytes:
+    return bundle("inotify_simple", "subagentd.util.files", *(f"{__name__}.{n}" for n in _OWN))

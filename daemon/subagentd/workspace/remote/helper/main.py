@@ -1,0 +1,235 @@
+"""Serves the daemon's requests on stdin and stdout, each in a thread, until the stream ends."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import IO, Any
+
+from subagentd.workspace.remote.helper.change_sets import (
+    Entry,
+    Limits,
+    apply,
+    entries_of,
+    read,
+    write,
+)
+from subagentd.workspace.remote.helper.frames import (
+    CANCEL,
+    CHUNK_BYTES,
+    DATA,
+    ERRORS,
+    FAILURE,
+    GREETING,
+    HEADER,
+    PING,
+    REPLY,
+    frame,
+)
+from subagentd.workspace.remote.helper.history import History
+from subagentd.workspace.remote.helper.lookup import copy_of
+from subagentd.workspace.remote.helper.processes import Jobs, end, go_on_below_a_reaper
+from subagentd.workspace.remote.helper.tracker import Tracker, is_in, is_own_to_each_end
+
+# Linux refuses a single argument over 128 KiB.
+_MAX_INLINE_BYTES = 100_000
+
+
+class Request(io.RawIOBase):
+    """What is written to it goes to the daemon."""
+
+    def __init__(self, send: Callable[[int, bytes], None]) -> None:
+        self.send = send
+        self.given: IO[bytes] | None = None
+        self.cancelled, self.cancel = os.pipe()
+
+    def write(self, data: Any) -> int:
+        for at in range(0, len(data), CHUNK_BYTES):
+            self.send(DATA, bytes(data[at : at + CHUNK_BYTES]))
+        return len(data)
+
+    def send_entries(self, entries: Iterable[Entry]) -> None:
+        write(entries, self)  # type: ignore[arg-type]
+
+    def entries(self) -> Iterable[Entry]:
+        assert self.given
+        return read(self.given, Limits())
+
+    def release(self) -> None:
+        os.close(self.cancelled)
+        os.close(self.cancel)
+        if self.given:
+            self.given.close()
+
+
+class Helper:
+    """Each public method is one that the daemon calls."""
+
+    def __init__(self, folder: str, root: str) -> None:
+        self._folder = folder
+        self._root = os.path.realpath(root)
+        self._jobs = Jobs()
+        self._history = History(folder, self._root)
+        self._tracker = Tracker(self._root, self._history.git, self._skips)
+        self._from_home_only: list[str] = []
+
+    def _skips(self, path: str, is_folder: bool) -> bool:
+        return is_own_to_each_end(path) or is_in(path, self._from_home_only)
+
+    def _note(self, path: str, status: os.stat_result | None) -> None:
+        if not is_in(path, self._from_home_only):
+            self._tracker.note(path, status)
+
+    def prepare(self, request: Request, from_home_only: list[str], **history: str) -> list[str]:
+        """Returns the programs that the image lacks."""
+        self._from_home_only = from_home_only
+        if not os.access(home := os.environ.get("HOME", ""), os.W_OK):
+            os.makedirs(home := f"{self._folder}/home", exist_ok=True)
+        os.environ["HOME"] = home
+        assert request.given
+        if not (missing := [name for name in ("bash", "git") if not shutil.which(name)]):
+            self._history.receive(request.given, **history)
+        return missing
+
+    def take(self, request: Request) -> dict[str, str]:
+        return apply(self._root, request.entries(), self._note)
+
+    def begin(self, _: Request, shallow: list[str]) -> None:
+        """Once it has taken the whole tree."""
+        self._history.lend(shallow)
+        self._forget_changes()
+
+    def _forget_changes(self) -> None:
+        for _ in entries_of(self._root, self._tracker.changes(), self._tracker.note):
+            pass
+
+    def give(self, request: Request, thorough: bool, most_bytes: int, most: int) -> int:
+        """Returns how many paths have changed. If those are too many, none is sent."""
+        changes = self._tracker.changes(thorough=thorough)
+        if 0 < len(changes) <= most:
+            request.send_entries(
+                entries_of(self._root, changes, self._tracker.note_sent, most_bytes)
+            )
+        return len(changes)
+
+    def run(
+        self, request: Request, command: str, cwd: str, env: dict[str, str], is_hook: bool
+    ) -> tuple[int, bool]:
+        """Returns the exit status, and whether anything is still running."""
+        argv = ["bash", "-c", "--", command]
+        outputs = [partial(request.send, kind) for kind in (DATA, ERRORS)[: 1 + is_hook]]
+        with contextlib.ExitStack() as stack:
+            if len(source := os.fsencode(command)) > _MAX_INLINE_BYTES:
+                script = stack.enter_context(tempfile.NamedTemporaryFile(dir=self._folder))
+                script.write(source)
+                script.flush()
+                argv = ["bash", script.name]
+            env = {**os.environ, **env, "PWD": cwd}
+            status = self._jobs.run(argv, cwd, env, request.given, outputs, request.cancelled)
+        return status, bool(self._jobs.of_all())
+
+    def end_jobs(self, _: Request) -> None:
+        end(self._jobs.of_all)
+
+    def locate(self, _: Request, path: str) -> tuple[str, str]:
+        """Where it leads, and how much of that exists. Those in the tree are relative to it."""
+        real = there = os.path.realpath(os.path.expanduser(path))
+        while not os.path.lexists(there):
+            there = os.path.dirname(there)
+        return self._from_root(real), self._from_root(there)
+
+    def _from_root(self, path: str) -> str:
+        return path[len(self._root) + 1 :] if is_in(path, [self._root]) else path
+
+    def copy(self, request: Request, path: str, wanted: str) -> None:
+        request.send_entries(copy_of(path, wanted))
+
+    def put(self, request: Request) -> dict[str, str]:
+        """Files that are not part of the tree at home. Their paths start at the pod's root."""
+        return apply("/", request.entries(), lambda *_: None)
+
+
+class Server:
+    def __init__(self, helper: Helper, folder: str, heartbeat: str) -> None:
+        self._helper = helper
+        self._folder = folder
+        self._heartbeat = heartbeat
+        self._requests: dict[int, Request] = {}
+        self._sending, self._changing = threading.Lock(), threading.Lock()
+
+    def serve(self) -> None:
+        stream = sys.stdin.buffer
+        self.beat(b"alive")
+        sys.stdout.buffer.write(GREETING)
+        sys.stdout.buffer.flush()
+        while len(header := stream.read(HEADER.size)) == HEADER.size:
+            number, kind, size = HEADER.unpack(header)
+            body = stream.read(size)
+            if kind == PING:
+                self.beat(b"alive")
+                threading.Thread(target=self._send, args=(0, PING, b""), daemon=True).start()
+            elif kind == CANCEL:
+                with self._changing:
+                    if request := self._requests.get(number):
+                        os.write(request.cancel, b".")
+            elif kind == DATA:
+                request = self._request(number)
+                request.given = request.given or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+                request.given.write(body)
+            else:
+                arguments = number, self._request(number), body
+                threading.Thread(target=self._answer, args=arguments, daemon=True).start()
+
+    def beat(self, word: bytes) -> None:
+        # In place, since an empty file ends the pod, and a full disk must not.
+        descriptor = os.open(self._heartbeat, os.O_WRONLY | os.O_CREAT | os.O_TRUNC * (not word))
+        os.write(descriptor, word)
+        os.close(descriptor)
+
+    def _request(self, number: int) -> Request:
+        if number not in self._requests:
+            self._requests[number] = Request(partial(self._send, number))
+        return self._requests[number]
+
+    def _answer(self, number: int, request: Request, body: bytes) -> None:
+        try:
+            method, arguments = json.loads(body)
+            if request.given:
+                request.given.seek(0)
+            result = getattr(self._helper, method)(request, **arguments)
+            kind, answer = REPLY, json.dumps(result)
+        except Exception as error:
+            place = getattr(error, "filename", None)
+            kind, answer = FAILURE, str(getattr(error, "strerror", None) or error)
+            answer += f": {place}" if place else ""
+        with self._changing:
+            del self._requests[number]
+        request.release()
+        self._send(number, kind, answer.encode(errors="replace"))
+
+    def _send(self, number: int, kind: int, body: bytes) -> None:
+        with self._sending, contextlib.suppress(OSError):
+            sys.stdout.buffer.write(frame(number, kind, body))
+            sys.stdout.buffer.flush()
+
+
+def run() -> None:
+    _, folder, heartbeat, root = sys.argv[1:]
+    # So that `pkill python` spares it. An ignored signal would be ignored by commands too.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    go_on_below_a_reaper()
+    server = Server(Helper(folder, root), folder, heartbeat)
+    try:
+        server.serve()
+    except Exception as error:
+        print(error, file=sys.stderr, flush=True)
+    finally:
+        server.beat(b"")
+        os._exit(0)

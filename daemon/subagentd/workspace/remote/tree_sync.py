@@ -1,0 +1,207 @@
+"""Keeps one pod's copy of a tree in step with the tree, which is the truth."""
+
+import asyncio
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from subagentd.policy.path_rules import PathRules
+from subagentd.policy.tree_notes import TreeNotes
+from subagentd.util.uninterrupted import uninterrupted
+from subagentd.workspace.remote import incoming
+from subagentd.workspace.remote.connection import Connection, HelperFailed
+from subagentd.workspace.remote.engine import EngineError
+from subagentd.workspace.remote.helper import change_sets
+from subagentd.workspace.remote.helper.change_sets import Entry
+from subagentd.workspace.remote.helper.tracker import Tracker, is_own_to_each_end, parents
+from subagentd.workspace.remote.incoming import LIMITS, Judge, Refusal
+from subagentd.workspace.remote.source import TreeSource
+
+T = TypeVar("T")
+
+_IN_MEMORY_BYTES = 1 << 20
+# Beside their content, entries have names, and some content does not compress.
+_MAX_SENT_BYTES = 2 * LIMITS.bytes
+_TOO_MANY = f"over {LIMITS.entries} files have changed. Remove them, or have git ignore them"
+
+
+class TreeSync:
+    def __init__(
+        self,
+        connection: Connection,
+        root: str,
+        source: TreeSource,
+        rules: PathRules | None,
+        journals: Path,
+    ) -> None:
+        self.connection = connection
+        self.tracker = Tracker(root, source.git, self._skips)
+        """Blocks to make."""
+        self.has_jobs = False
+        """Something may be changing files there between calls."""
+        self._root = root
+        self._source = source
+        self._hiding = rules if rules and rules.hides_any else None
+        self._journals = journals
+        self._lock = asyncio.Lock()
+
+    def _skips(self, path: str, is_folder: bool) -> bool:
+        if is_own_to_each_end(path) or self._is_kept_home(path):
+            return True
+        hiding, whole = self._hiding, f"{self._root}/{path}"
+        is_gits = path.partition("/")[0] == ".git"
+        return bool(
+            hiding and not is_gits and hiding.naming("deny", "Read", whole, is_folder=is_folder)
+        )
+
+    def _is_kept_home(self, path: str) -> bool:
+        kept = self._source.kept_home
+        return bool(kept) and not kept.isdisjoint((path, *parents(path)))
+
+    async def send_all(self) -> None:
+        """To a new pod. The history and the files are made ready side by side."""
+        source, call = self._source, self.connection.call
+
+        async def send_history() -> list[str]:
+            with self.spool() as pack:
+                shallow = await _in_thread(source.write_history, pack)
+                pack.seek(0)
+                missing = await call(
+                    "prepare",
+                    list[str],
+                    given=pack,
+                    from_home_only=incoming.FROM_HOME_ONLY,
+                    object_format=source.object_format,
+                    ignores=source.ignores,
+                )
+            if missing:
+                raise EngineError(f"its image lacks {' and '.join(missing[:2])[:100]}")
+            return shallow
+
+        def pack_files(file: IO[bytes]) -> None:
+            self.tracker.keep(TreeNotes(self._root).written())
+            self._pack(self.tracker.changes(), file)
+
+        with self.spool() as files:
+            packing = asyncio.create_task(_in_thread(pack_files, files))
+            try:
+                shallow = await send_history()
+            finally:
+                await uninterrupted(packing)
+            if failed := await call("take", dict[str, str], given=files):
+                path, why = next(iter(failed.items()))
+                raise EngineError(f"{path[:200]} could not be sent: {why[:200]}")
+        await call("begin", type(None), shallow=shallow)
+
+    async def push(self, written: Iterable[str] = ()) -> dict[str, str]:
+        """Send what has changed at home. Returns what the pod could not take, and why."""
+
+        def find() -> dict[str, bool]:
+            self.tracker.keep(written)
+            return self.tracker.changes()
+
+        async def exchange() -> dict[str, str]:
+            async with self._exchanging():
+                return await self._send(await _in_thread(find))
+
+        return await self.connection.finishing(exchange())
+
+    async def pull(self, judge: Judge, *, thorough: bool = False) -> dict[str, Refusal]:
+        """Bring its changes home, and undo there the ones that are refused, which it returns."""
+
+        def judge_all(entry: Entry) -> Refusal | None:
+            return Refusal("", False) if self._is_kept_home(entry.path) else judge(entry)
+
+        async def exchange() -> dict[str, Refusal]:
+            async with self._exchanging(), self._download() as (sent, output):
+                count = await self.connection.call(
+                    "give",
+                    int,
+                    output=output,
+                    thorough=thorough,
+                    most_bytes=LIMITS.bytes,
+                    most=LIMITS.entries,
+                )
+                if not 0 < count <= LIMITS.entries:
+                    return {".": Refusal(_TOO_MANY, False)} if count else {}
+                sent.seek(0)
+                arguments = sent, self._root, self._journals, judge_all, self.tracker.note
+                refused = await _in_thread(incoming.bring_home, *arguments)
+                await self._send(await _in_thread(self._undoing, refused))
+                return refused
+
+        return await self.connection.finishing(exchange())
+
+    def _undoing(self, refused: Mapping[str, Refusal]) -> dict[str, bool]:
+        holds = self.tracker.holds
+        return {path: holds(path) for path, how in refused.items() if how.is_undone or holds(path)}
+
+    async def put(self, entries: Iterable[Entry]) -> None:
+        """Files outside the tree, or in its ignored folders. `entries` may block."""
+        with self.spool() as file:
+            await _in_thread(change_sets.write, entries, file)
+            file.seek(0)
+            for path, why in (
+                await self.connection.call("put", dict[str, str], given=file)
+            ).items():
+                raise HelperFailed(f"{why[:200]}: /{path[:1000]}")
+
+    async def fetch(self, path: str, wanted: str, into: str, limits: change_sets.Limits) -> None:
+        """Copy a path of the pod's to the same path below `into`."""
+
+        def unpack(sent: IO[bytes]) -> None:
+            sent.seek(0)
+            entries = (e for e in change_sets.read(sent, limits) if e.kind != change_sets.LINK)
+            if failed := change_sets.apply(into, entries, lambda *_: None):
+                raise HelperFailed(next(iter(failed.values()))[:200])
+
+        async with self._download() as (sent, output):
+            await self.connection.call("copy", type(None), output=output, path=path, wanted=wanted)
+            try:
+                await _in_thread(unpack, sent)
+            except incoming.UNREADABLE as error:
+                raise HelperFailed(f"It could not be fetched: {error}") from error
+
+    def spool(self) -> IO[bytes]:
+        return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(self._journals.parent))
+
+    @contextlib.asynccontextmanager
+    async def _exchanging(self) -> AsyncIterator[None]:
+        """After any fault, neither end knows what the other has."""
+        async with self._lock:
+            try:
+                yield
+            except (HelperFailed, *incoming.UNREADABLE) as error:
+                how = f"its files could not be kept in step ({error})"
+                raise self.connection.lose(how) from error
+
+    @contextlib.asynccontextmanager
+    async def _download(self) -> AsyncIterator[tuple[IO[bytes], Callable[[bytes], Any]]]:
+        async def keep(chunk: bytes) -> None:
+            if (size := file.tell() + len(chunk)) > _MAX_SENT_BYTES:
+                raise self.connection.lose("it sent too much")
+            if size > _IN_MEMORY_BYTES:
+                await _in_thread(file.write, chunk)
+            else:
+                file.write(chunk)
+
+        with self.spool() as file:
+            yield file, keep
+
+    async def _send(self, changes: Mapping[str, bool]) -> dict[str, str]:
+        if not changes:
+            return {}
+        with self.spool() as file:
+            await _in_thread(self._pack, changes, file)
+            return await self.connection.call("take", dict[str, str], given=file)
+
+    def _pack(self, changes: Mapping[str, bool], file: IO[bytes]) -> None:
+        change_sets.write(change_sets.entries_of(self._root, changes, self.tracker.note_sent), file)
+        file.seek(0)
+
+
+async def _in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    return await uninterrupted(asyncio.to_thread(partial(function, *arguments)))
