@@ -230,6 +230,28 @@ async def test_a_full_cluster_is_a_wait_that_outlives_its_pod_and_can_be_cancell
     assert run(await second, "echo started") == "started\n"
 
 
+async def test_a_pod_that_fits_no_node_waits_while_an_autoscaler_adds_one(namespace):
+    label = f"example.com/{namespace.name}"
+    pods = engine(namespace, patience=3, podTemplate={"spec": {"nodeSelector": {label: "new"}}})
+    task = await start_until(pods, "fits no node")
+    [pod] = namespace.pods()
+    about = {"kind": "Pod", "name": pod["metadata"]["name"], "namespace": namespace.name}
+    event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": "scaling"}}
+    namespace.create({**event, "involvedObject": about, "reason": "TriggeredScaleUp"})
+    # One that began later has run out of patience.
+    with pytest.raises(EngineError, match="fits no node"):
+        await start(pods)
+    namespace.kubectl("label", "node/node", f"{label}=new")
+    assert run(await task, "echo started") == "started\n"
+
+
+async def test_a_quota_of_nothing_is_a_wait(namespace):
+    set_quota(namespace, "pods=0")
+    task = await start_until(engine(namespace), "the namespace is full")
+    namespace.kubectl("delete", "quota/quota")
+    assert run(await task, "echo started") == "started\n"
+
+
 async def test_a_start_that_is_cancelled_while_it_creates_leaves_no_pod(namespace, tmp_path):
     os.mkfifo(began := tmp_path / "began")
     program = tmp_path / "kubectl"
