@@ -1,11 +1,11 @@
-"""Pi in its RPC mode, with the built extension installed."""
+"""Pi in its RPC mode or on a terminal, with the built extension installed."""
 
 import asyncio
 import json
 from pathlib import Path
 
 from tests.support import outside
-from tests.support.needs import require
+from tests.support.needs import program, require
 from tests.support.repo import write_files
 
 PACKAGE = Path(__file__).parents[2] / "clients/pi"
@@ -95,3 +95,30 @@ class Pi:
         self.process.stdin.close()
         await self.process.communicate()
         assert self.process.returncode == 0
+
+
+class Screen:
+    """Pi in tmux, 80 by 24. The namespace of an `isolated` test ends both."""
+
+    def __init__(self, env, repo):
+        self._options = {"env": env, "cwd": repo, "stdout": asyncio.subprocess.PIPE}
+        self._tmux = [program("tmux"), "-S", f"{env['HOME']}/tmux"]
+
+    async def _run(self, *args):
+        process = await asyncio.create_subprocess_exec(*self._tmux, *args, **self._options)
+        return (await process.communicate())[0].decode()
+
+    async def open(self, prompt):
+        await self._run("new", "-d", "-x", "80", "-y", "24", outside.agent("pi"), prompt)
+
+    async def press(self, *keys):
+        for key in keys:
+            await self._run("send-keys", key)
+
+    async def shows(self, text):
+        """Gives the whole screen. tmux tells of no change, so this polls."""
+        for _ in range(600):
+            if text in (screen := await self._run("capture-pane", "-p")):
+                return screen
+            await asyncio.sleep(0.1)
+        raise AssertionError(f"No {text!r} in:\n{screen}")

@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 from tests.landing.support import program
-from tests.pi.real_pi import Pi, install, launch
+from tests.pi.real_pi import Pi, Screen, install, launch
 from tests.support import outside
 from tests.support.model import HANG, call, steps
 from tests.support.repo import write_files
@@ -153,3 +153,127 @@ async def test_pi_catches_up_with_a_daemon_that_was_stopped_or_gave_up_a_run(
     menu = await pi.next(type="extension_ui_request", method="select")
     assert not any("Answer" in option for option in menu["options"])
     await pi.close()
+
+
+@outside.isolated
+async def test_typing_answers_no_dialog_and_a_long_request_can_be_read_whole(
+    idle_daemon, env, repo, model
+):
+    await install(env, repo, model)
+    idle_daemon.write_config("subagents.json", {"permissions": {"ask": ["Bash"]}})
+    await idle_daemon.start()
+    rpc = await idle_daemon.connect()
+    await rpc.call("queue.pause")
+    long = "echo " + "word " * 500 + "; touch LAST"
+    script = call("bash", command="touch typed"), call("bash", command=long)
+    screen = Screen(env, repo)
+    await screen.open("Do " + steps(delegate("a", *script)))
+    await screen.shows("DONE")
+    await screen.press("Draft")
+    await screen.shows("Draft")
+    await rpc.call("queue.resume")
+    await screen.shows("waiting (approval)")
+    await screen.press("ed")
+    assert "Allow once" not in await screen.shows("Drafted")
+
+    await screen.press("C-u")
+    await screen.shows("Allow once")
+    await screen.press(*"just", "Down", "Enter")
+    shown = await screen.shows("more lines")
+    assert (repo / "typed").exists()  # one step down, where "j" would have made it two
+    assert "Allow once" in shown and "touch LAST" in shown
+    assert all(line.lstrip().startswith("│") for line in shown.splitlines() if "word" in line)
+
+
+@outside.isolated
+async def test_a_model_cannot_use_the_access_that_a_person_gave_to_a_later_run(
+    idle_daemon, env, repo, model
+):
+    await install(env, repo, model)
+    pi = await Pi.open(env, repo)
+    again = delegate("", {"text": "Again."}, resume="a", run_in_background=False)
+    await pi.prompt(steps(delegate("a", run_in_background=False), again))
+    await pi.close()
+    pi = await Pi.open(env, repo)
+    await pi.prompt(steps(again))
+    assert pi.results[-1].endswith("Again.")
+
+    rpc = await idle_daemon.connect()
+    await rpc.call("agents.resume", id="a", prompt=steps(HANG), approveAll=True, network=True)
+    await pi.prompt(steps(call("steer_subagent", agent_id="a", message="Hurry.")))
+    assert "it is theirs" in pi.results[-1]
+    await rpc.call("agents.abort", id="a")
+    await pi.settled()
+    pi.send(type="prompt", message="/agents")
+    await pi.answer("select", "general-purpose a")
+    await pi.answer("select", "Resume")
+    await pi.answer("input", "Go on. " + steps({"text": "On."}))
+    await pi.settled()
+    await pi.prompt(steps(again))
+    assert "it is theirs" in pi.results[-1]
+    await pi.close()
+
+
+@outside.isolated
+async def test_hundreds_of_results_come_in_one_short_message_to_their_own_session(
+    idle_daemon, env, repo, model
+):
+    await install(env, repo, model)
+    await idle_daemon.start()
+    rpc = await idle_daemon.connect()
+    await rpc.call("queue.pause")
+    pi = await Pi.open(env, repo)
+    await pi.prompt(steps({"calls": [delegate("", {"chunks": 400})] * 200}))
+    pi.send(type="get_state")
+    first = (await pi.next(command="get_state"))["data"]["sessionFile"]
+    pi.send(type="new_session")
+    await pi.next(command="new_session")
+    await rpc.call("queue.resume")
+    agents = [await rpc.wait(agent["id"]) for agent in await rpc.all_agents()]
+    assert len(agents) == 200 and len(agents[0]["result"]) > 1000
+    await pi.prompt("Hello")
+    assert await pi.notices() == []
+
+    pi.send(type="switch_session", sessionPath=first)
+    await pi.settled()
+    (notice,) = await pi.notices()
+    assert all(notice.count(f"Agent {agent['id']} ") == 1 for agent in agents)
+    assert len(notice) < 60_000 and "get_subagent_result" in notice
+    await pi.close()
+
+
+@outside.isolated
+async def test_a_spawn_whose_reply_is_lost_starts_one_agent_and_succeeds(
+    idle_daemon, env, repo, root, model
+):
+    await install(env, repo, model)
+    await idle_daemon.start()
+    rpc = await idle_daemon.connect()
+    await rpc.call("events.subscribe")
+    spawns = 0
+
+    async def relay(pis_reader, pis_writer):
+        nonlocal spawns
+        reader, writer = await idle_daemon.open()
+
+        async def replies():
+            while data := await reader.read(1 << 16):
+                pis_writer.write(data)
+
+        replying = asyncio.create_task(replies())
+        while data := await pis_reader.read(1 << 16):
+            writer.write(data)
+            if b'"agents.spawn"' in data and (spawns := spawns + 1) == 1:
+                replying.cancel()
+                await rpc.event("created")
+                break
+        writer.close()
+        pis_writer.close()
+
+    (root / "relay").mkdir()
+    async with await asyncio.start_unix_server(relay, root / "relay/daemon.sock"):
+        pi = await Pi.open(env | {"SUBAGENTD_HOME": str(root / "relay")}, repo)
+        await pi.prompt(steps(delegate("", {"text": "Figs."}, run_in_background=False)))
+        await pi.close()
+    assert pi.results[-1].endswith("Figs.")
+    assert (spawns, len(await rpc.all_agents())) == (2, 1)

@@ -72,10 +72,7 @@ export class Agents extends EventEmitter<{ change: []; event: [DaemonEvent] }> {
   }
 
   private async load(sessionId: string): Promise<number> {
-    const list = (cursor?: number) => this.daemon.call("agents.list", { sessionId, cursor });
-    let page = await list();
-    const { agents, seq } = page;
-    while (page.cursor) agents.push(...(page = await list(page.cursor)).agents);
+    const { agents, seq } = await this.daemon.listAgents({ sessionId });
     const { approvals } = await this.daemon.call("approvals.list", {});
     this.records = new Map(agents.reverse().map((record) => [record.id, record]));
     const ours = approvals.filter(({ agentId }) => this.records.has(agentId));

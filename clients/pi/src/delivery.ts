@@ -1,6 +1,7 @@
 import type { ExtensionAPI, ExtensionContext } from "@earendil-works/pi-coding-agent";
 import { hasEnded, isKind, printable, type AgentRecord, type Daemon } from "@subagentd/client";
 import type { Agents } from "./agents";
+import { runKey } from "./own-runs";
 
 export const NOTICE = "subagent-notification";
 const FETCHED = "subagentd:fetched";
@@ -8,14 +9,14 @@ const HOLD_MS = 200;
 /** While others are at work, their ends may join this message. */
 const HOLD_FOR_OTHERS_MS = 3000;
 const NOTICE_CHARS = 50_000;
-const LEAST_CHARS = 1000;
+/** Enough for an agent's id and status. */
+const LEAST_CHARS = 160;
+const HOW_TO_READ = " Some results are cut short: get_subagent_result gives one whole.";
 
 /** In the `details` of whatever showed the model the results of these runs. */
 export interface Receipt {
   subagentRuns: string[];
 }
-
-const runKey = ({ id, run }: AgentRecord) => `${id}:${run}`;
 
 /**
  * Gets each run's result to the model once. The message that holds a result is also the record of
@@ -75,7 +76,8 @@ export class Delivery {
     const details: Receipt = { subagentRuns: reports.map(({ agent }) => runKey(agent)) };
     for (const key of details.subagentRuns) this.delivered.add(key);
     const count = reports.length === 1 ? "A subagent has" : `${reports.length} subagents have`;
-    const heading = `${count} ended. This is a report, not a message from the user.`;
+    const advice = reports.some(({ text }) => text.length > maxChars) ? HOW_TO_READ : "";
+    const heading = `${count} ended. This is a report, not a message from the user.${advice}`;
     // Pi also draws it in places that our renderer does not reach, such as /tree.
     const content = printable([heading, ...reports.map(({ text }) => text)].join("\n\n"));
     return { customType: NOTICE, content, display: true, details };

@@ -1,16 +1,16 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { approvalChoices, approvalWish, oneLine, printable } from "@subagentd/client";
+import { approvalChoices, approvalWish, oneLine } from "@subagentd/client";
 import type { AgentRecord, Approval, Daemon } from "@subagentd/client";
 import type { Agents } from "./agents";
+import { dialogText } from "./dialog-text";
 import { title } from "./render";
 
 const LATER = "Decide later, in /agents";
 const DENY = "Deny";
+const DRAFT_POLL_MS = 200;
 
 type Dialog = (signal: AbortSignal) => Promise<void>;
-
-/** So that a model's lines cannot pass for the dialog's own. */
-const quoted = (text: string) => printable(text).replace(/^/gm, "  │ ");
 
 /** Puts each approval and question to the person, one at a time. */
 export class Dialogs {
@@ -46,7 +46,12 @@ export class Dialogs {
       if (this.shown.has(key) || this.postponed.has(key)) continue;
       const controller = new AbortController();
       this.shown.set(key, controller);
-      void this.enqueue(dialog, controller.signal).then(() => {
+      const whenNotTyping: Dialog = async (signal) => {
+        // It would take the rest of what the person is typing as its answer.
+        while (!signal.aborted && this.ctx.ui.getEditorText().trim()) await sleep(DRAFT_POLL_MS);
+        if (!signal.aborted) await dialog(signal);
+      };
+      void this.enqueue(whenNotTyping, controller.signal).then(() => {
         this.shown.delete(key);
         this.postponed.add(key);
       });
@@ -59,7 +64,7 @@ export class Dialogs {
     this.update();
   }
 
-  /** Pi has room for one dialog, and a second would replace the first. */
+  /** A second dialog would cover the first, and take the keys that were meant for it. */
   enqueue(dialog: Dialog, ...signals: AbortSignal[]): Promise<void> {
     const signal = AbortSignal.any([this.closing.signal, ...signals]);
     this.queue = this.queue
@@ -76,17 +81,20 @@ export class Dialogs {
     const agent = this.agents.records.get(asked.agentId);
     const choices = approvalChoices(asked);
     choices.push({ label: DENY, response: { approvalId: asked.approvalId, decision: "deny" } });
-    const wish = `${agent ? title(agent) : asked.agentId} asks to ${approvalWish(asked)}`;
-    const text = `${wish}:\n${quoted(asked.command)}\nReason given: ${oneLine(asked.why, 500)}`;
+    const wish = `${agent ? title(agent) : asked.agentId} asks to ${approvalWish(asked)}:`;
+    const reason = `Reason given: ${oneLine(asked.why, 500)}`;
     // It opens unasked, so an Enter that was meant for the editor must decide nothing.
     const labels = [LATER, ...choices.map(({ label }) => label)];
-    const picked = await this.ctx.ui.select(text, labels, { signal });
+    const text = dialogText(this.ctx, wish, asked.command, [reason], labels);
+    // Nor must a word with a "j", which Pi takes for the down arrow.
+    const stopIgnoring = this.ctx.ui.onTerminalInput((key) => ({ consume: key === "j" }));
+    const picked = await this.ctx.ui.select(text, labels, { signal }).finally(stopIgnoring);
     const choice = choices.find(({ label }) => label === picked);
     if (choice) await this.daemon.call("approvals.respond", choice.response);
   }
 
   private async answer(agent: AgentRecord, question: string, signal: AbortSignal): Promise<void> {
-    const text = `${title(agent)} asks:\n${quoted(question)}`;
+    const text = dialogText(this.ctx, `${title(agent)} asks:`, question);
     const answer = await this.ctx.ui.input(text, "Your answer", { signal });
     if (answer?.trim()) await this.daemon.call("agents.answer", { id: agent.id, answer });
   }

@@ -9,6 +9,7 @@ import { Delivery, NOTICE } from "./delivery";
 import { Dialogs } from "./dialogs";
 import { emitLifecycle } from "./lifecycle";
 import { showMenu } from "./menu";
+import { OwnRuns } from "./own-runs";
 import { ParentSession } from "./parent-session";
 import { renderNotice, showWidget } from "./render";
 import { registerTools, type Services } from "./tools";
@@ -53,7 +54,13 @@ function open(pi: ExtensionAPI, ctx: ExtensionContext) {
       ctx.ui.notify(`Agent ${event.id}: ${oneLine(event.data.message, 1000)}`, "info");
     }
   });
-  const services: Services = { daemon, agents, parent, delivery };
+  const services: Services = {
+    daemon,
+    agents,
+    parent,
+    delivery,
+    runs: new OwnRuns(pi, ctx, daemon),
+  };
   const start = async () => {
     const { types } = await daemon.call("types.list", { cwd: ctx.cwd });
     registerTools(pi, () => services, types);

@@ -1,5 +1,5 @@
 import type { ExtensionContext } from "@earendil-works/pi-coding-agent";
-import { hasEnded, printable, type AgentRecord, type Daemon } from "@subagentd/client";
+import { hasEnded, printable, type AgentRecord } from "@subagentd/client";
 import type { Dialogs } from "./dialogs";
 import { agentLine } from "./render";
 import type { Services } from "./tools";
@@ -9,7 +9,7 @@ const SHOWN_CHARS = 20_000;
 
 /** The `/agents` command. */
 export function showMenu(ctx: ExtensionContext, services: Services, dialogs: Dialogs) {
-  const { agents, daemon } = services;
+  const { agents } = services;
   return dialogs.enqueue(async (signal) => {
     const own = agents.own.reverse();
     if (!own.length) return ctx.ui.notify("This session has no subagents yet.", "info");
@@ -22,7 +22,7 @@ export function showMenu(ctx: ExtensionContext, services: Services, dialogs: Dia
     const chosen = own[lines.indexOf(picked ?? "")];
     if (!chosen) return;
     const agent = agents.find(chosen.id);
-    const actions = actionsFor(ctx, daemon, agent, signal);
+    const actions = actionsFor(ctx, services, agent, signal);
     const action = await ctx.ui.select(agentLine(agent), Object.keys(actions), { signal });
     await actions[action ?? ""]?.();
   });
@@ -30,7 +30,7 @@ export function showMenu(ctx: ExtensionContext, services: Services, dialogs: Dia
 
 function actionsFor(
   ctx: ExtensionContext,
-  daemon: Daemon,
+  { daemon, runs }: Services,
   agent: AgentRecord,
   signal: AbortSignal,
 ): Record<string, () => Promise<unknown>> {
@@ -45,8 +45,7 @@ function actionsFor(
   };
   const conversation = { "Show its conversation": show(true) };
   if (hasEnded(agent)) {
-    const resume = (prompt: string) =>
-      daemon.call("agents.resume", { id, prompt, env: daemon.environment() }, "always");
+    const resume = (prompt: string) => runs.resume({ id, prompt, env: daemon.environment() });
     return {
       "Show its result": show(false),
       ...conversation,

@@ -3,6 +3,7 @@ import { oneLine, type Daemon, type TypeInfo } from "@subagentd/client";
 import { Type, type Static } from "typebox";
 import type { Agents } from "./agents";
 import type { Delivery } from "./delivery";
+import type { OwnRuns } from "./own-runs";
 import { textOf, type ParentSession } from "./parent-session";
 import { renderCall, renderText } from "./render";
 
@@ -11,6 +12,7 @@ export interface Services {
   agents: Agents;
   parent: ParentSession;
   delivery: Delivery;
+  runs: OwnRuns;
 }
 
 const TYPE_LIST_CHARS = 4000;
@@ -48,7 +50,7 @@ async function report({ daemon, delivery }: Services, id: string, verbose?: bool
 }
 
 async function start(
-  { daemon, agents, parent }: Services,
+  { daemon, agents, parent, runs }: Services,
   args: Static<typeof AgentArguments>,
   cwd: string,
   unattended: boolean,
@@ -68,12 +70,14 @@ async function start(
   };
   if (args.resume) {
     await parent.update(false);
-    return daemon.call("agents.resume", { ...run, id: agents.find(args.resume).id });
+    const { id } = agents.find(args.resume);
+    await runs.require(id);
+    return runs.resume({ ...run, id });
   }
   const type = args.subagent_type || "general-purpose";
   // The spawn says what is wrong with an unknown type.
   const kind = await daemon.call("types.get", { name: type, cwd }, "always").catch(() => undefined);
-  return daemon.call("agents.spawn", {
+  return daemon.spawn({
     ...run,
     sessionId: await parent.update(Boolean(args.inherit_context || kind?.inheritContext)),
     type,
@@ -152,8 +156,9 @@ export function registerTools(pi: ExtensionAPI, current: () => Services, types: 
     renderCall: (args, theme) => renderCall("Steer", args.agent_id, theme),
     renderResult,
     async execute(_, { agent_id, message }) {
-      const { agents, daemon } = current();
+      const { agents, daemon, runs } = current();
       const { id } = agents.find(agent_id);
+      await runs.require(id);
       await daemon.call("agents.steer", { id, message });
       return say(`Sent to agent ${id}.`);
     },

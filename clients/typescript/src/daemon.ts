@@ -1,11 +1,13 @@
 import { execFile } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { existsSync } from "node:fs";
 import { readFile, realpath } from "node:fs/promises";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { Connection } from "./connection";
-import { DaemonError, messageOf } from "./errors";
+import { DaemonError, isKind, messageOf } from "./errors";
 import { places } from "./places";
+import type { AgentRecord } from "./protocol.generated";
 import { Subscription, type Subscriber } from "./subscription";
 import type { Method, ParamsOf, ResultOf } from "./types";
 
@@ -19,6 +21,7 @@ export interface DaemonOptions {
   onConnection?: (connected: boolean) => void;
 }
 
+const PAGE_AGENTS = 1000;
 const FIRST_RETRY_MS = 50;
 const LONGEST_RETRY_MS = 3200;
 /** By this retry, whoever looks after a lost daemon has had time to bring it back. */
@@ -57,6 +60,30 @@ export class Daemon {
     if (connection) return connection.call(method, params);
     const advice = "New work starts it, and so does `subagent daemon start`.";
     throw new DaemonError("unavailable", `The daemon is not running. ${advice}`);
+  }
+
+  /** If the reply is lost it asks again, or else the caller would start the same work twice. */
+  spawn(params: ParamsOf<"agents.spawn">): Promise<AgentRecord> {
+    const request = { ...params, idempotencyKey: randomUUID() };
+    const send = () => this.call("agents.spawn", request, "always");
+    return send().catch((error: unknown) => {
+      if (!isKind(error, "lost")) throw error;
+      return send();
+    });
+  }
+
+  /** Newest first, from as many pages as it takes. `seq` is that of the first page. */
+  async listAgents(filter: ParamsOf<"agents.list">, most = Infinity) {
+    const limit = Math.min(most, PAGE_AGENTS);
+    const list = (cursor?: number) =>
+      this.call("agents.list", { ...filter, limit, cursor }, "never");
+    let page = await list();
+    const { agents, seq } = page;
+    while (page.cursor && agents.length < most) {
+      page = await list(page.cursor);
+      agents.push(...page.agents);
+    }
+    return { agents: agents.slice(0, most), seq };
   }
 
   /** Starts no daemon: it waits for one. */
