@@ -40,7 +40,11 @@ async def test_a_person_works_with_agents_in_vs_code(idle_daemon, env, repo, roo
         rpc = await idle_daemon.connect()
         await answer_and_approve(editor, rpc, root)
         await review_several_files_and_undo(editor, rpc)
+        await review_a_file_that_has_a_viewer(editor, rpc)
+        await read_a_long_warning_and_merge_what_has_changed_since(editor, rpc)
+        await answer_a_long_question_too_late(editor, rpc)
         await steer_across_a_restart(editor, idle_daemon, rpc)
+        await open_on_a_thousand_agents(editor, await idle_daemon.connect())
 
 
 async def start_with_a_selection(editor, model):
@@ -148,6 +152,67 @@ async def review_several_files_and_undo(editor, rpc):
     await editor.click(DIALOG, "Undo")
     await editor.sees(NOTICE, "Undid 3 files")
     assert (await rpc.call("agents.changes", id=agent))["files"] == []
+
+
+async def review_a_file_that_has_a_viewer(editor, rpc):
+    await work(rpc, "drawing", {"a.svg": "<svg><!-- its source --></svg>"})
+    await editor.row_action("Agents", "drawing", "Review Changes")
+    await editor.sees(f".editor.modified {LINE}", "its source")
+    await editor.close_all()
+
+
+async def read_a_long_warning_and_merge_what_has_changed_since(editor, rpc):
+    files = {f"{'long' * 20}{number}": "\0" for number in range(15)} | {"z": "\0", "seen": "one"}
+    await work(rpc, "blobs", files)
+    await editor.command("Clear All Notifications")
+    await editor.row_action("Agents", "blobs", "Review Changes")
+    await editor.click(f"{NOTICE}:has-text('not shown') .monaco-button", "Show All")
+    await editor.sees(LINE, "z (binary)")
+
+    unseen = steps(call("write", path="unseen", content="two"))
+    await rpc.call("agents.resume", id="blobs", prompt=unseen)
+    await rpc.wait("blobs")
+    await editor.row_action("Agents", "blobs", "Merge")
+    await editor.sees(".monaco-dialog-box", "changed since you opened its review")
+    await editor.click(DIALOG, "Cancel")
+    await editor.close_all()
+
+
+async def answer_a_long_question_too_late(editor, rpc):
+    questions = ["Context. " * 120 + "Keep it?", "Delete it?"]
+    script = steps(*(call("ask_parent", question=each) for each in questions))
+    agent = await rpc.spawn(script, name="curious")
+    await rpc.call("events.subscribe", id=agent, after=0)
+    await editor.click(rows("Inbox"), "question · Context.")
+    await editor.sees(".quick-input-message", "asks")
+    await editor.sees(LINE, "it?")
+    await rpc.call("agents.answer", id=agent, answer="From elsewhere.")
+    await rpc.event("question_asked", agent, count=2)
+    await editor.answer("asks", "Yes.")
+    await editor.sees(NOTICE, "no longer open")
+    assert (await rpc.get(agent))["question"]["text"] == "Delete it?"
+    await rpc.call("agents.abort", id=agent)
+    await editor.close_all()
+
+
+async def open_on_a_thousand_agents(editor, rpc):
+    await rpc.call("events.subscribe", events=["completed"])
+    await asyncio.gather(*(rpc.spawn("Hello") for _ in range(201)))
+    await rpc.event("completed", count=201)
+    total = (await rpc.call("inbox.list", cwd=str(rpc.repo)))["total"]
+    await editor.sees(".pane .message", f"first 200 of {total}")
+
+    await rpc.call("queue.pause")
+    await rpc.spawn("Hello", name="oldest")
+    await asyncio.gather(*(rpc.spawn("Hello") for _ in range(1000)))
+    await editor.sees(rows("Agents"), "queued")
+    await editor.close_all()
+    await editor.command("Subagent: Refresh")
+    await editor.command("Subagent: Stop")
+    await editor.sees(".quick-input-list .monaco-list-row", "queued")
+    await editor.do(".quick-input-box input", "fill", "oldest")
+    await editor.pick("oldest")
+    assert (await rpc.wait("oldest"))["status"] == "stopped"
 
 
 async def control(daemon, verb):

@@ -1,13 +1,24 @@
 // What a person does to one agent.
-import { hasEnded, printable, type AgentRecord, type Daemon } from "@subagentd/client";
+import { hasEnded, type AgentRecord, type Daemon } from "@subagentd/client";
 import * as vscode from "vscode";
+import type { Changes } from "./changes";
+import type { Conversations } from "./conversations";
 import { count, title } from "./text";
-import { ask, confirm, inform, warn, withProgress } from "./ui";
+import { ask, confirm, inform, isCut, showText, warn, withProgress } from "./ui";
 
-export async function message(daemon: Daemon, record: AgentRecord): Promise<void> {
+export async function message(
+  daemon: Daemon,
+  record: AgentRecord,
+  conversations: Conversations,
+): Promise<void> {
   const { id, question } = record;
   if (question) {
-    const answer = await ask(`“${title(record)}” asks: ${question.text}`);
+    const prompt = `“${title(record)}” asks: ${question.text}`;
+    if (isCut(prompt)) await conversations.show(record);
+    const answer = await ask(prompt);
+    // It may have gone on to another question while the person typed.
+    const { question: open } = await daemon.call("agents.get", { id });
+    if (open?.deadline !== question.deadline) throw new Error("That question is no longer open.");
     await daemon.call("agents.answer", { id, answer });
     return;
   }
@@ -18,11 +29,18 @@ export async function message(daemon: Daemon, record: AgentRecord): Promise<void
   } else await daemon.call("agents.steer", { id, message: text });
 }
 
-export async function merge(daemon: Daemon, record: AgentRecord): Promise<void> {
+export async function merge(daemon: Daemon, record: AgentRecord, changes: Changes): Promise<void> {
   const name = `“${title(record)}”`;
   const { comments } = await daemon.call("comments.list", { id: record.id });
   const unsent = comments.length ? ` You have not sent ${count(comments.length, "comment")}.` : "";
-  const how = await confirm(`Check and merge the work of ${name}?${unsent}`, "Merge", "Squash");
+  const stale = (await changes.isStale(record.id))
+    ? " It has changed since you opened its review."
+    : "";
+  const how = await confirm(
+    `Check and merge the work of ${name}?${stale}${unsent}`,
+    "Merge",
+    "Squash",
+  );
   const order = { ids: [record.id], squash: how === "Squash", env: daemon.environment() };
   const { results } = await withProgress(`Merging ${name}…`, daemon.call("merges.add", order));
   for (const { merged, stayedOut } of results) {
@@ -32,9 +50,7 @@ export async function merge(daemon: Daemon, record: AgentRecord): Promise<void> 
 }
 
 async function explain(why: string, output?: string): Promise<void> {
-  if (!(await warn(why, ...(output ? ["Show Output"] : [])))) return;
-  const document = { content: printable(output ?? ""), language: "subagent" };
-  await vscode.window.showTextDocument(await vscode.workspace.openTextDocument(document));
+  if (await warn(why, ...(output ? ["Show Output"] : []))) await showText("Output", output ?? "");
 }
 
 export async function undo(daemon: Daemon, record: AgentRecord): Promise<void> {

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { AgentRecord, ChangedFile, ChangedFiles, Daemon } from "@subagentd/client";
 import * as vscode from "vscode";
 import { Documents, field } from "./documents";
@@ -45,7 +46,8 @@ export class Changes implements vscode.Disposable {
     if (first && files.length === 1) {
       const sides = [uri(first, "before"), uri(first, "after")];
       const name = `${label(first.path)} · ${title(record, SHORT)}`;
-      await vscode.commands.executeCommand("vscode.diff", ...sides, name);
+      // Or else a file such as an SVG opens in a viewer, which shows none of its text.
+      await vscode.commands.executeCommand("vscode.diff", ...sides, name, { override: true });
     } else if (first) {
       const rows = files.map((file) => [
         uri(file, "after"),
@@ -56,6 +58,16 @@ export class Changes implements vscode.Disposable {
       await vscode.commands.executeCommand("vscode.changes", title(record), rows);
     }
     return files;
+  }
+
+  /** Whether a review was opened, and no longer shows what a merge would land. */
+  async isStale(id: string): Promise<boolean> {
+    const shown = await this.snapshots.get(id);
+    if (!shown) return false;
+    return !isDeepStrictEqual(
+      shown.files,
+      (await this.daemon.call("agents.changes", { id })).files,
+    );
   }
 
   dispose(): void {

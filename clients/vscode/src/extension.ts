@@ -10,7 +10,7 @@ import { field } from "./documents";
 import { announceNews } from "./notices";
 import { start } from "./start";
 import { count, summary, title } from "./text";
-import { ask, choose, inform, report } from "./ui";
+import { ask, choose, inform, provideTexts, report } from "./ui";
 import { Views } from "./views";
 import { Workspace } from "./workspace";
 
@@ -47,7 +47,7 @@ function assemble(): vscode.Disposable[] {
     start: async () => conversations.show(await start(daemon)),
     startType: async () => conversations.show(await start(daemon, { pickType: true })),
     follow: onAgent((record) => conversations.show(record)),
-    message: onAgent((record) => actions.message(daemon, record)),
+    message: onAgent((record) => actions.message(daemon, record, conversations)),
     stop: onAgent(({ id }) => daemon.call("agents.abort", { id })),
     request: onAgent(({ id }) => approvals.show(id)),
     approve: (uri?: vscode.Uri) => approvals.approve(uri),
@@ -65,7 +65,7 @@ function assemble(): vscode.Disposable[] {
       comments.forget(id);
       void inform(`Sent ${count(sent.count, "comment")} to “${title(sent.agent)}”.`);
     }),
-    merge: onAgent((record) => actions.merge(daemon, record)),
+    merge: onAgent((record) => actions.merge(daemon, record, changes)),
     undo: onAgent((record) => actions.undo(daemon, record)),
     open: onAgent((record) => actions.open(daemon, record)),
     remove: onAgent(async (record) => {
@@ -86,6 +86,7 @@ function assemble(): vscode.Disposable[] {
       }),
     ),
     announceNews(workspace),
+    provideTexts(),
     vscode.workspace.onDidChangeWorkspaceFolders(() => workspace.watch()),
     // No event tells of a result that was read elsewhere, or of a merge by hand.
     vscode.window.onDidChangeWindowState(({ focused }) => focused && workspace.refreshInbox()),

@@ -22,7 +22,7 @@ export async function start(daemon: Daemon, { pickType = false } = {}): Promise<
   const [, , place] = await choose("Where does it work?", PLACES, ([name, how]) => [name, how]);
   const prompt = selection ? `${task}\n\n${selection.place}:\n${selection.fenced}` : task;
   const request = { ...place, cwd, type, prompt, description: oneLine(task, 80) };
-  return daemon.call("agents.spawn", { ...request, env: daemon.environment() }, "always");
+  return daemon.spawn({ ...request, env: daemon.environment() });
 }
 
 async function folderOf(editor?: vscode.TextEditor): Promise<vscode.WorkspaceFolder> {

@@ -101,7 +101,10 @@ export class Views implements vscode.Disposable {
     let children = new Map<string | undefined, AgentRecord[]>();
     workspace.onDidChange(() => {
       children = byParent(workspace.agents);
-      this.inbox.badge = { value: workspace.inbox.length, tooltip: "In the inbox" };
+      const { inbox, inboxTotal } = workspace;
+      this.inbox.badge = { value: inboxTotal, tooltip: "In the inbox" };
+      this.inbox.message =
+        inboxTotal > inbox.length ? `The first ${inbox.length} of ${inboxTotal}.` : undefined;
     });
     const row = (record: AgentRecord) => agentRow(record, children.has(record.id));
     this.agents = vscode.window.createTreeView<AgentRecord>("subagent.agents", {

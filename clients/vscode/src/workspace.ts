@@ -20,6 +20,8 @@ interface Folder {
 /** The agents and the inbox of the window's folders, or of all projects if it has none. */
 export class Workspace {
   inbox: InboxItem[] = [];
+  /** With the items that are not listed. */
+  inboxTotal = 0;
   private folders: Folder[] = [];
   private readonly changed = new vscode.EventEmitter<void>();
   readonly onDidChange = this.changed.event;
@@ -42,7 +44,9 @@ export class Workspace {
     for (const folder of this.folders) folder.subscription?.close();
     const paths = vscode.workspace.workspaceFolders?.map(({ uri }) => uri.fsPath) ?? [undefined];
     this.folders = paths.map((cwd) => {
-      const folder: Folder = { cwd, agents: new Map() };
+      // Until they are loaded anew, a command must still find them.
+      const known = this.folders.find((folder) => folder.cwd === cwd)?.agents;
+      const folder: Folder = { cwd, agents: new Map(known) };
       folder.subscription = this.daemon.subscribe(
         { cwd, events: EVENTS },
         { load: () => this.load(folder), event: (e) => this.apply(folder, e), error: report },
@@ -53,12 +57,8 @@ export class Workspace {
 
   private async load(folder: Folder): Promise<number> {
     const { cwd } = folder;
-    const latest = await this.daemon.call("agents.list", { cwd, limit: LATEST }, "never");
-    const active = await this.daemon.call(
-      "agents.list",
-      { cwd, limit: 1000, status: ["queued", "running", "waiting"] },
-      "never",
-    );
+    const latest = await this.daemon.listAgents({ cwd }, LATEST);
+    const active = await this.daemon.listAgents({ cwd, status: ["queued", "running", "waiting"] });
     folder.agents = new Map([...latest.agents, ...active.agents].map((each) => [each.id, each]));
     this.announce();
     this.refreshInbox();
@@ -83,6 +83,9 @@ export class Workspace {
     );
     const items = pages.flatMap((page) => page.items);
     this.inbox = [...new Map(items.map((item) => [item.id, item])).values()];
+    // Two folders of one project give the same page.
+    const unlisted = new Map(pages.map(({ items, total }) => [items[0]?.id, total - items.length]));
+    this.inboxTotal = [...unlisted.values()].reduce((sum, each) => sum + each, this.inbox.length);
     this.announce();
   }
 }
