@@ -1,5 +1,6 @@
 """Fixtures: a scratch home, a scripted model on loopback, and the real daemon as a process."""
 
+import asyncio
 import gc
 import os
 import shutil
@@ -11,6 +12,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from subagent_protocol.places import Places
+from subagentd.runtime import SubagentRuntime
+from subagentd.service.instance import Instance
 from tests.support.cluster import cluster, namespace  # noqa: F401
 from tests.support.daemon import Daemon
 from tests.support.model import ScriptedModel
@@ -91,6 +95,18 @@ async def idle_daemon(env, model, repo):
 async def daemon(idle_daemon):
     await idle_daemon.start()
     return idle_daemon
+
+
+@pytest.fixture
+async def runtime(idle_daemon, env):
+    """In place of `daemon`, in this process."""
+    places, ready = Places.from_env(env), asyncio.Event()
+    instance, runtime = Instance(places), SubagentRuntime(places, env)
+    serving = asyncio.create_task(runtime.serve(instance, ready.set, lambda: None))
+    await ready.wait()
+    yield runtime
+    runtime.request_shutdown()
+    await serving
 
 
 @pytest.fixture

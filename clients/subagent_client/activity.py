@@ -1,7 +1,7 @@
 """What an agent is doing now, worked out from its events."""
 
 from subagent_client import describe
-from subagent_client.retry_notice import next_try
+from subagent_client.retry_notice import engine_wait, next_try
 from subagent_protocol import events
 from subagent_protocol.records import AgentRecord, Check, Status
 
@@ -28,6 +28,8 @@ class Activity:
                 self.doing = AWAITING_MODEL if running else describe.status(data)
                 if data.retry:
                     self.doing, self.text = f"waiting, {next_try(data.retry)}", ""
+                elif data.engine_wait:
+                    self.doing = f"waiting for {engine_wait(data)}"
                 # After a restart, what was under way is void.
                 if data.status in (Status.QUEUED, Status.INTERRUPTED):
                     self.text = ""

@@ -1,4 +1,4 @@
-"""Telling a person that a run waits for its provider."""
+"""Telling a person that a run waits for its provider or its engine."""
 
 import time
 from collections.abc import Callable
@@ -18,6 +18,10 @@ def next_try(retry: Retry) -> str:
     )
 
 
+def engine_wait(record: AgentRecord) -> str:
+    return one_line(f"the engine {record.engine}: {record.engine_wait}", 500)
+
+
 class RetryNotice:
     """Prints a line whenever a record has a new time or cause."""
 
@@ -27,9 +31,13 @@ class RetryNotice:
     def update(self, data: object) -> None:
         if isinstance(data, AgentRecord) and data.retry:
             self.tell(data.retry)
+        elif isinstance(data, AgentRecord) and data.engine_wait:
+            self._show_if_new(f"Waiting for {engine_wait(data)}")
 
     def tell(self, retry: Retry) -> None:
-        line = f"Waiting for the provider, {next_try(retry)}"
+        self._show_if_new(f"Waiting for the provider, {next_try(retry)}")
+
+    def _show_if_new(self, line: str) -> None:
         if line != self._last:
             self._last = line
             self._show(line)

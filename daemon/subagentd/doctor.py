@@ -13,6 +13,7 @@ from subagent_protocol.errors import RpcError
 from subagent_protocol.places import Places
 from subagent_protocol.results import DaemonStatus
 from subagent_protocol.settings import Settings
+from subagentd.config.engines import is_local, takes_projects_image
 from subagentd.config.formats.json_file import BadFile
 from subagentd.config.keys import KeyStore
 from subagentd.config.models import read_models
@@ -25,11 +26,13 @@ from subagentd.providers.base import Model, ProviderError
 from subagentd.providers.client import ModelClient
 from subagentd.store import schema
 from subagentd.workspace.factory import Workspaces
+from subagentd.workspace.base import WorkspaceError
 from subagentd.workspace.local.process_tree import can_see_processes
 
 OLDEST_GIT = (2, 38)
 VERIFY_SECONDS = 10
 GIT_SECONDS = 10
+ENGINE_SECONDS = 35
 SLOW_LOOP_MS = 1000
 _EDIT = "Correct the file; it is read again when saved."
 _HAS_NO_LIST = re.compile(r"answered HTTP (404|405|501)\b")
@@ -82,6 +85,7 @@ class Doctor:
             asyncio.to_thread(_git, request.cwd or "/", request.env or os.environ),
             self._sandbox(settings),
             self._limits(settings),
+            *(self._engine(name, project, request.env) for name in _engine_names(settings)),
             self._config(places, project),
         )
         return [finding for group in groups for finding in group]
@@ -167,6 +171,32 @@ class Doctor:
             how = "Each gets a cgroup for memory and processes, and scratch space is polled."
         return [Finding("sandbox", "ok", f"{limits} {how}")]
 
+    async def _engine(
+        self, name: str, project: Project, env: Mapping[str, str] | None
+    ) -> list[Finding]:
+        try:
+            settings = await self._projects.engine(name, project.root)
+        except RpcError as error:
+            # Such an engine may well be meant for other projects.
+            own = self._settings.current().engines.get(name)
+            is_optional = own and takes_projects_image(own)
+            is_optional = is_optional and name != self._settings.current(project.root).engine
+            return [Finding("engine", "warning" if is_optional else "fault", error.message)]
+        try:
+            engine = self._workspaces.engine(
+                name, settings, tool_env(dict(env or os.environ), {}, None)
+            )
+            async with asyncio.timeout(ENGINE_SECONDS):
+                faults = await engine.check()
+        except WorkspaceError as error:
+            faults = [str(error)]
+        except TimeoutError:
+            faults = [f"It did not answer in {ENGINE_SECONDS} s."]
+        network = "with" if settings.network else "without"
+        sound = f"{name}: it is set up for {settings.image}, {network} the network."
+        findings = [Finding("engine", "fault", f"{name}: {fault}") for fault in faults]
+        return findings or [Finding("engine", "ok", sound)]
+
     async def _config(self, places: Places, project: Project) -> list[Finding]:
         types = self._projects.list_types(project)
         findings = [
@@ -187,6 +217,12 @@ class Doctor:
             findings.append(Finding("config", "fault", error.message))
         sound = f"Settings, models, keys and {len(types.types)} agent types were read."
         return findings or [Finding("config", "ok", sound)]
+
+
+def _engine_names(settings: Settings) -> list[str]:
+    """With the default, which may name none of them."""
+    names = dict.fromkeys((*settings.engines, settings.engine))
+    return [name for name in names if name and not is_local(name)]
 
 
 def _store(places: Places) -> list[Finding]:

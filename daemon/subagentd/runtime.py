@@ -179,6 +179,7 @@ class SubagentRuntime:
             self.prompts,
             self._worktrees,
             self._checkpoints,
+            lambda *engine: self._workspaces.engine(*engine).pinned(),
             env,
         )
         self.registry: AgentRegistry = AgentRegistry(services)

@@ -5,7 +5,7 @@ from typing import Literal
 from subagent_protocol.params import Environment, Folder
 from subagent_protocol.wire import Params, Wire
 
-Area = Literal["daemon", "store", "model", "git", "sandbox", "config"]
+Area = Literal["daemon", "store", "model", "git", "sandbox", "engine", "config"]
 
 
 class Examine(Params):

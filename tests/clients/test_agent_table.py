@@ -48,3 +48,8 @@ def test_a_wide_table_keeps_every_column(capsys):
         " ".join(out.split()[:10]) == "ID NAME TYPE STATUS AGE COST DIFF MERGE PROJECT DESCRIPTION"
     )
     assert not err
+
+
+def test_agents_that_wait_for_an_engine_share_a_line_with_its_reason(capsys):
+    print_agents([record("a", "waiting", "engine", engine="k", engine_wait="it is\nfull")] * 2, 80)
+    assert capsys.readouterr().err == "2 agents waiting for the engine k: it is full\n"

@@ -1,31 +1,16 @@
 """A whole runtime in this process, for what cannot be seen through the socket."""
 
-import asyncio
 import gc
 import weakref
 
 import pytest
 
 from subagent_protocol import params
-from subagent_protocol.places import Places
 from subagentd.policy.env_files import ProjectSecrets
-from subagentd.runtime import SubagentRuntime
-from subagentd.service.instance import Instance
 from subagentd.workspace.base import CommandResult
 from subagentd.workspace.factory import Workspaces
 from tests.support.model import HANG, call, steps
 from tests.support.repo import write_files
-
-
-@pytest.fixture
-async def runtime(idle_daemon, env):
-    places, ready = Places.from_env(env), asyncio.Event()
-    instance, runtime = Instance(places), SubagentRuntime(places, env)
-    serving = asyncio.create_task(runtime.serve(instance, ready.set, lambda: None))
-    await ready.wait()
-    yield runtime
-    runtime.request_shutdown()
-    await serving
 
 
 class Elsewhere:

@@ -1,14 +1,14 @@
 """The table of `subagent list`, in as many columns as the terminal has room for."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from subagent_client import describe
 from subagent_client.describe_rows import NOTES_MARK, SHORT_ID, cost, notes_mark, short
 from subagent_client.display import output
 from subagent_client.printable import one_line
-from subagent_client.retry_notice import next_try
+from subagent_client.retry_notice import engine_wait, next_try
 from subagent_protocol.records import AgentRecord, Retry
 from subagent_protocol.wire import now
 
@@ -30,7 +30,7 @@ def print_agents(agents: Sequence[AgentRecord], width: int) -> None:
 
 
 def _print_waits(agents: Sequence[AgentRecord]) -> None:
-    """A line for each provider, whose agents wait together."""
+    """A line for each provider, whose agents wait together, and for each reason of an engine."""
     waits: defaultdict[str, list[Retry]] = defaultdict(list)
     for agent in agents:
         if agent.retry:
@@ -38,6 +38,8 @@ def _print_waits(agents: Sequence[AgentRecord]) -> None:
     for provider, retries in waits.items():
         first = next_try(min(retries, key=lambda retry: retry.at))
         output.note(f"{describe.count(len(retries), 'agent')} waiting for {provider}, {first}")
+    for what, count in Counter(engine_wait(each) for each in agents if each.engine_wait).items():
+        output.note(f"{describe.count(count, 'agent')} waiting for {what}")
 
 
 def _layouts(agents: Sequence[AgentRecord]) -> Iterator[Columns]:

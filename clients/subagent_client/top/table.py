@@ -7,7 +7,7 @@ from typing import NamedTuple
 from subagent_client import describe, describe_merges
 from subagent_client.describe_rows import NOTES_MARK, cost, notes_mark, short
 from subagent_client.printable import one_line
-from subagent_client.retry_notice import next_try
+from subagent_client.retry_notice import engine_wait, next_try
 from subagent_client.top.canvas import Line, Span, fit
 from subagent_client.top.row_order import Heading, Row, RowOrder, needs_answer
 from subagent_client.top.state import Agent
@@ -75,6 +75,8 @@ def activity(agent: Agent, order: RowOrder, width: int) -> str:
         return f"asks: {record.question.text if record.question else ''}"
     if record.retry:
         return next_try(record.retry)
+    if record.engine_wait:
+        return f"waits for {engine_wait(record)}"
     if record.reason is Reason.DEPENDENCY:
         return f"after {_unfinished([order.agents.get(key) for key in record.after])}"
     if record.reason is Reason.CHILDREN:

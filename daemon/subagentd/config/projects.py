@@ -10,7 +10,9 @@ from subagent_protocol import events
 from subagent_protocol.agent_types import TypeList
 from subagent_protocol.places import Places
 from subagent_protocol.rules import RuleList
+from subagent_protocol.settings import EngineSettings
 from subagent_protocol.trust import RevokeGrants, Trust
+from subagentd.config import engines
 from subagentd.config.agent_types.registry import AgentTypeRegistry
 from subagentd.config.agent_types.scan import FileStamp, file_stamp
 from subagentd.config.folders import locate, original_checkout
@@ -187,6 +189,12 @@ class Projects:
     async def mcp_servers(self, root: str) -> McpServers:
         return (await self.at(root)).types.mcp
 
+    async def engine(self, name: str, root: str | None) -> EngineSettings:
+        """With its image. Raises RpcError if there is none of that name, or it cannot be used."""
+        found = engines.named(name, self._settings.current(), self._settings.diagnostics(None))
+        granted = self._trust.granted(root) if root else ()
+        return await asyncio.to_thread(engines.completed, name, found, root, granted)
+
     async def workflows(self, cwd: str) -> "WorkflowCatalog":
         return self._workflows_of(await self.open(cwd, fresh=True))
 
@@ -212,6 +220,7 @@ class Projects:
         asked = [*self._settings.requests(root), *project.types.requests]
         asked += self.rules(project).requests
         asked += await asyncio.to_thread(self._workflows_of(project).requests)
+        asked += await asyncio.to_thread(engines.trust_requests, self._settings.current(), root)
         return Trust(
             root,
             [r for r in asked if r in granted],

@@ -70,6 +70,7 @@ class Planner:
         prompts: PromptFinder,
         worktrees: WorktreeManager,
         checkpoints: Checkpoints,
+        pin_engine: engines.Pin,
         daemon_env: Mapping[str, str],
     ) -> None:
         self._projects = projects
@@ -79,6 +80,7 @@ class Planner:
         self._contexts = contexts
         self._prompts = PromptExpander(prompts, projects)
         self._each_run = EachRun(settings, credentials)
+        self._engines = engines.EnginePlanner(projects, pin_engine)
         self._worktrees = worktrees
         self._checkpoints = checkpoints
         self._daemon_tool_env = without_secrets(daemon_env)
@@ -196,10 +198,10 @@ class Planner:
         spec, told = with_rules(spec, in_force, kind, parent.spec if parent else None)
         notes += told
         if engine_name:
-            spec, record.engine = (
-                replace(spec, engine=engines.plan(engine_name, settings)),
-                engine_name,
-            )
+            network = kind.network if request.network is None else request.network
+            above = parent.spec if parent else None
+            spec, told = await self._engines.plan(engine_name, spec, network, above)
+            record.engine, notes = engine_name, notes + told
         record.background, record.notes = choices.background, (*notes, *context.notes)
         record.session_id, record.group = request.session_id, request.group
         record.after = tuple(request.after)
@@ -243,6 +245,8 @@ class Planner:
         stored_env = spec.stored_variables if request.env is None else None
         credentials = self._credentials_for(request, parent, stored_env, settings)
         finder = self._credentials.finder(settings, credentials)
+        # An agent that had no network gets none unasked, even if its engine has one by now.
+        network = False if request.network is None and not spec.access.network else request.network
         access = later_access(request.network, spec.access, settings, spec.env)
         runner = model = None
         if spec.runner:
@@ -265,6 +269,10 @@ class Planner:
         kind = project.types.usable(record.type)
         spec, told = with_rules(spec, in_force, kind, parent.spec if parent else None)
         notes += told
+        if spec.engine:
+            above = parent.spec if parent else None
+            spec, told = await self._engines.plan(spec.engine.name, spec, network, above)
+            notes += told
         if saved := expanded.saved:
             where = (record.cwd, record.project, env, spec.access.rules or ())
             await asyncio.to_thread(lambda: require_readable(self._guard_for(*where, {}), saved))
@@ -389,14 +397,21 @@ class Planner:
         follows: str | None = None,
     ) -> tuple[TreePlan, list[str]]:
         label = record.name or record.id
-        tree, notes = await self._worktrees.plan(
-            record.id,
-            cwd,
-            label=label,
-            base=base,
-            include_uncommitted=uncommitted,
-            env=env,
-            follows=follows,
-        )
+        with engines.explaining_need_for_tree(record.engine):
+            tree, notes = await self._worktrees.plan(
+                record.id,
+                cwd,
+                label=label,
+                base=base,
+                include_uncommitted=uncommitted,
+                env=env,
+                follows=follows,
+            )
+        if record.engine:
+            try:
+                await engines.require_supported(record.engine, tree)
+            except BaseException:
+                await self._worktrees.abandon(tree)
+                raise
         record.worktree = Worktree(None, None, tree.base)
         return tree, notes

@@ -8,6 +8,7 @@ import platform
 from collections.abc import Iterable, Iterator, Sequence
 
 from subagent_protocol.records import AgentRecord
+from subagent_protocol.settings import EngineSettings
 from subagentd.config.folders import locate
 from subagentd.git.head import Head, read_head
 from subagentd.git.status import Changes, SharedStatus
@@ -30,7 +31,7 @@ async def describe(
     record, spec = state.record, state.spec
     lines = [
         f"Working folder: {_quoted(workspace.cwd, 4096)}",
-        f"Platform: {_platform()}. Date: {datetime.date.today()}.",
+        f"Platform: {'Linux' if spec.engine else _platform()}. Date: {datetime.date.today()}.",
         await _git(record, spec, workspace.secrets, statuses),
         _tree(spec),
         *_reach(state),
@@ -121,6 +122,9 @@ def _tree(spec: AgentSpec) -> str:
 def _reach(state: RunState) -> Iterator[str]:
     spec, access = state.spec, state.spec.access
     has_shell = bool(spec.runner) or "bash" in spec.offered_tools
+    if spec.engine:
+        yield from _on_engine(spec, spec.engine.settings)
+        return
     if access.can_write:
         places = ["the project", "$TMPDIR", *map(_quoted, _real_paths(spec, access.writable))]
         files = f"you can write in {_listed(places)}"
@@ -141,6 +145,27 @@ def _reach(state: RunState) -> Iterator[str]:
         )
     else:
         yield "To ask the user for a hidden path, repeat the call with `why`."
+
+
+def _on_engine(spec: AgentSpec, engine: EngineSettings) -> Iterator[str]:
+    access = spec.access
+    places = ["the project", *map(_quoted, _real_paths(spec, access.writable))]
+    files = f"the file tools can write in {_listed(places)}"
+    yield f"Files: {files if access.can_write else 'you are read-only'}."
+    if "bash" not in spec.offered_tools:
+        return
+    yield (
+        f"Commands run in a container from the image {_quoted(engine.image or '')}. Of the user's "
+        "files it gets only the project's that git does not ignore, and no full history."
+    )
+    if access.can_write:
+        yield (
+            "Only changes to such files last. The file tools see nothing else that a command "
+            "writes, and it is lost if the container is replaced."
+        )
+    else:
+        yield "Nothing that a command changes is kept."
+    yield f"Network: {'open' if engine.network else 'none'}."
 
 
 def _network(state: RunState) -> str:

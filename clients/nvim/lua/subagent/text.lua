@@ -115,6 +115,8 @@ function M.footer(record, asked, checking)
     table.insert(parts, "ga shows the request.")
   elseif asked > 0 then
     table.insert(parts, "A subagent needs approval. ga shows the request.")
+  elseif record.engineWait then
+    table.insert(parts, "Waiting for the engine: " .. record.engineWait)
   elseif record.retry then
     table.insert(parts, "Waiting for the provider, " .. next_try(record.retry))
   elseif record.question then

@@ -20,7 +20,7 @@ ANSWER_SECONDS = 45
 @click.command()
 @json_option
 def doctor(as_json: bool) -> int:
-    """Check the daemon, store, model, git, sandbox and config. The status is 1 on a fault."""
+    """Check the daemon, store, model, git, sandbox, engines and config. Exits with 1 on a fault."""
     findings = _findings()
     if as_json:
         output.json_line(Report(findings))

@@ -12,6 +12,7 @@ from subagent_protocol.environment import is_secret
 from subagent_protocol.errors import quote, suggest
 from subagent_protocol.settings import LOCAL_ENGINE, Diagnostic, Settings
 from subagent_protocol.spelling import fold
+from subagentd.config.engines import is_local
 from subagentd.config.formats.json_file import BadFile, read_object, write_object
 
 _LEAST_COMPACT_AT = 10_000  # with less, almost every turn would pay for a summary
@@ -61,7 +62,7 @@ def normalise(key: str, value: Any, *, raise_to_minimum: bool = False) -> Any:
         raise ValueError(f"{key} cannot be {shown}: {error}.") from error
     if key == "compactAt" and 0 < held < _LEAST_COMPACT_AT:
         raise ValueError(f"compactAt counts tokens: give {_LEAST_COMPACT_AT} or more, or 0.")
-    if key == "engines" and LOCAL_ENGINE in map(fold, held):
+    if key == "engines" and any(map(is_local, held)):
         raise ValueError(f"engines cannot have the name {LOCAL_ENGINE}, which means this machine.")
     return held
 
