@@ -6,6 +6,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from subagent_protocol.errors import quote
 from subagentd.git.status import SharedStatus
 from subagentd.policy.env_files import ProjectSecrets
 from subagentd.run import situation
@@ -109,8 +110,18 @@ async def test_what_an_engine_cannot_do_is_refused_with_the_cause(rpc, root):
     }.items():
         assert cause in await refusal(rpc, **params)
     assert await rpc.all_agents() == []
+
+
+async def test_a_fault_in_the_engines_is_named_and_runs_nothing_here_instead(rpc, idle_daemon):
     reserved = await rpc.refused("settings.set", key="engines", value={"Local": BOX})
     assert "means this machine" in reserved.message
+    await rpc.call("settings.set", key="engines", value=None)
+    for name in ("box", "other"):
+        engines = {"box": BOX, "other": BOX | {"maxAgents": "many"}}
+        idle_daemon.write_config("subagents.json", {"engines": engines, "engine": name})
+        message = await refusal(rpc)
+        assert f"There is no `engine` {quote(name)}" in message
+        assert f"in {quote('other')}" in message and "maxAgents" in message
 
 
 async def test_an_unsupported_repository_is_refused_and_keeps_no_trace(rpc, repo):

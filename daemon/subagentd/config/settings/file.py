@@ -10,7 +10,7 @@ import msgspec
 
 from subagent_protocol.environment import is_secret
 from subagent_protocol.errors import quote, suggest
-from subagent_protocol.settings import LOCAL_ENGINE, Diagnostic, Settings
+from subagent_protocol.settings import LOCAL_ENGINE, Diagnostic, EngineSettings, Settings
 from subagent_protocol.spelling import fold
 from subagentd.config.engines import is_local
 from subagentd.config.formats.json_file import BadFile, read_object, write_object
@@ -59,12 +59,23 @@ def normalise(key: str, value: Any, *, raise_to_minimum: bool = False) -> Any:
             value, dict
         )
         shown = "that" if may_hold_key else quote(str(value))
-        raise ValueError(f"{key} cannot be {shown}: {error}.") from error
+        cause = (key == "engines" and _fault_in_engine(value)) or error
+        raise ValueError(f"{key} cannot be {shown}: {cause}.") from error
     if key == "compactAt" and 0 < held < _LEAST_COMPACT_AT:
         raise ValueError(f"compactAt counts tokens: give {_LEAST_COMPACT_AT} or more, or 0.")
     if key == "engines" and any(map(is_local, held)):
         raise ValueError(f"engines cannot have the name {LOCAL_ENGINE}, which means this machine.")
     return held
+
+
+def _fault_in_engine(engines: Any) -> str:
+    """msgspec does not say which entry of a dict it refused."""
+    for name, entry in engines.items() if isinstance(engines, dict) else ():
+        try:
+            msgspec.convert(entry, EngineSettings, strict=False)
+        except msgspec.ValidationError as error:
+            return f"in {quote(name)}, {error}"
+    return ""
 
 
 class SettingsFile:
