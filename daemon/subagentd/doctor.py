@@ -191,10 +191,10 @@ class Doctor:
         except WorkspaceError as error:
             faults = [str(error)]
         except TimeoutError:
-            faults = [f"It did not answer in {ENGINE_SECONDS} s."]
+            faults = [f"Engine {name} did not answer in {ENGINE_SECONDS} s."]
         network = "with" if settings.network else "without"
-        sound = f"{name}: it is set up for {settings.image}, {network} the network."
-        findings = [Finding("engine", "fault", f"{name}: {fault}") for fault in faults]
+        sound = f"Engine {name} can start {settings.image}, {network} the network."
+        findings = [Finding("engine", "fault", fault) for fault in faults]
         return findings or [Finding("engine", "ok", sound)]
 
     async def _config(self, places: Places, project: Project) -> list[Finding]:

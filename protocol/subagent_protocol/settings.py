@@ -1,5 +1,6 @@
 """The settings, as `subagents.json` and the socket spell them."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, UnsetType
@@ -69,6 +70,24 @@ class EngineSettings(Value, frozen=True, forbid_unknown_fields=True):
     context: _Name | UnsetType = UNSET
     namespace: _Name | UnsetType = UNSET
     pod_template: dict[str, Any] | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if self.kind != "kubernetes" and (self.context or self.namespace or self.pod_template):
+            raise ValueError("`context`, `namespace` and `podTemplate` are only for Kubernetes")
+        # Settings are stored, and whoever may list pods can read their variables.
+        if name := next(_secret_variables(self.pod_template), None):
+            raise ValueError(f"{name} looks secret, so export it and name it in `passEnv`")
+
+
+def _secret_variables(part: object) -> Iterator[str]:
+    if isinstance(part, dict):
+        name, value = part.get("name"), part.get("value")
+        if isinstance(name, str) and isinstance(value, str) and is_secret(name, value):
+            yield name
+        part = list(part.values())
+    if isinstance(part, list):
+        for each in part:
+            yield from _secret_variables(each)
 
 
 class Settings(Value, frozen=True):

@@ -113,8 +113,14 @@ async def test_what_an_engine_cannot_do_is_refused_with_the_cause(rpc, root):
 
 
 async def test_a_fault_in_the_engines_is_named_and_runs_nothing_here_instead(rpc, idle_daemon):
-    reserved = await rpc.refused("settings.set", key="engines", value={"Local": BOX})
-    assert "means this machine" in reserved.message
+    template = {"spec": {"containers": [{"env": [{"name": "NPM_TOKEN", "value": "hush"}]}]}}
+    for cause, engines in {
+        "means this machine": {"Local": BOX},
+        "only for Kubernetes": {"box": BOX | {"namespace": "agents"}},
+        "NPM_TOKEN looks secret": {"cluster": ENGINES["cluster"] | {"podTemplate": template}},
+    }.items():
+        message = (await rpc.refused("settings.set", key="engines", value=engines)).message
+        assert cause in message and "hush" not in message
     await rpc.call("settings.set", key="engines", value=None)
     for name in ("box", "other"):
         engines = {"box": BOX, "other": BOX | {"maxAgents": "many"}}
@@ -238,7 +244,7 @@ async def test_doctor_checks_each_engine_and_the_default(rpc, repo):
         "bare",
         "gone",
     ]
-    assert levels["dev"] == "warning" and ("fault", "cluster: It may not create pods.") in found
+    assert levels["dev"] == "warning" and ("fault", "It may not create pods.") in found
 
 
 @pytest.fixture
