@@ -10,7 +10,7 @@ from subagent_protocol.errors import quote
 from subagentd.git.status import SharedStatus
 from subagentd.policy.env_files import ProjectSecrets
 from subagentd.run import situation
-from subagentd.workspace.local.factory import Workspaces
+from subagentd.workspace.factory import Workspaces
 from subagentd.workspace.remote.engine import EngineError
 from tests.support.model import HANG, call, steps
 from tests.support.repo import git, write_files
@@ -53,7 +53,7 @@ class Unstarted:
 
 @pytest.fixture
 async def rpc(runtime, idle_daemon, monkeypatch):
-    monkeypatch.setattr(Workspaces, "engine", Unstarted, raising=False)
+    monkeypatch.setattr(Workspaces, "engine", Unstarted)
     files = {f"agents/{name}.md": f"---\n{line}\n---\nWork.\n" for name, line in TYPES.items()}
     write_files(idle_daemon.home, files)
     rpc = await idle_daemon.connect()
@@ -245,6 +245,17 @@ async def test_doctor_checks_each_engine_and_the_default(rpc, repo):
         "gone",
     ]
     assert levels["dev"] == "warning" and ("fault", "It may not create pods.") in found
+
+
+async def test_a_spawn_and_doctor_run_no_kubectl_of_the_project(daemon, env, repo, root):
+    for folder in (repo / "bin", root / "bin"):
+        write_files(folder, {"kubectl": '#!/bin/sh\n: > "$0.ran"; echo unwell >&2; exit 1\n'})
+        (folder / "kubectl").chmod(0o755)
+    rpc, env = await daemon.connect(), env | {"PATH": f"{repo}/bin:{root}/bin"}
+    await rpc.call("settings.set", key="engines", value={"cluster": ENGINES["cluster"]})
+    assert "unwell" in await refusal(rpc, engine="cluster", env=env)
+    assert "unwell" in json.dumps(await rpc.call("daemon.doctor", cwd=str(repo), env=env))
+    assert not (repo / "bin/kubectl.ran").exists()
 
 
 @pytest.fixture

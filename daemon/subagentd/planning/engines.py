@@ -17,6 +17,7 @@ from subagentd.git import partial_clone
 from subagentd.git.command import Git, GitError
 from subagentd.git.filters import drivers, reading, usage
 from subagentd.git.tree_plan import TreePlan
+from subagentd.policy.programs import without_projects
 from subagentd.run.spec import AgentSpec, EnginePlan
 from subagentd.util.unicode import valid_text
 from subagentd.workspace.base import WorkspaceError
@@ -58,8 +59,9 @@ class EnginePlanner:
             context = settings.context or earlier.context
             namespace = earlier.namespace if context == earlier.context else UNSET
             settings = replace(settings, context=context, namespace=settings.namespace or namespace)
+        env = await asyncio.to_thread(without_projects, spec.env)
         try:
-            settings = await self._pin(name, settings, spec.env)
+            settings = await self._pin(name, settings, env)
         except WorkspaceError as error:
             raise RpcError(ErrorKind.badConfig, str(error)) from None
         access = replace(spec.access, network=settings.network, local_ports=UNSET)
