@@ -22,7 +22,6 @@ from subagentd.config.settings.manager import SettingsManager
 from subagentd.config.settings.resource_limits import memory_limit_mb
 from subagentd.planning.credentials import CredentialSources, routes_without_logins
 from subagentd.planning.options import tool_env
-from subagentd.policy.programs import without_projects
 from subagentd.providers.base import Model, ProviderError
 from subagentd.providers.client import ModelClient
 from subagentd.store import schema
@@ -183,7 +182,7 @@ class Doctor:
             is_optional = own and takes_projects_image(own)
             is_optional = is_optional and name != self._settings.current(project.root).engine
             return [Finding("engine", "warning" if is_optional else "fault", error.message)]
-        env = await asyncio.to_thread(without_projects, without_secrets(env or os.environ))
+        env = without_secrets(env or os.environ)
         try:
             engine = self._workspaces.engine(name, settings, env)
             async with asyncio.timeout(ENGINE_SECONDS):

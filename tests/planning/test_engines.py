@@ -230,7 +230,8 @@ async def test_the_model_is_told_what_holds_in_the_container(rpc, runtime):
     await rpc.call("settings.set", key="network", value=False)
     text, state = await told(engine="online", type="Explore")
     assert "Network: open." in text and "Nothing that a command changes" in text
-    assert state.spec.access.network
+    assert not state.spec.access.network, "this machine's network stays closed"
+    assert (await told(engine="online", network=True))[1].spec.access.network
 
 
 async def test_doctor_checks_each_engine_and_the_default(rpc, repo):

@@ -17,7 +17,6 @@ from subagentd.git import partial_clone
 from subagentd.git.command import Git, GitError
 from subagentd.git.filters import drivers, reading, usage
 from subagentd.git.tree_plan import TreePlan
-from subagentd.policy.programs import without_projects
 from subagentd.run.spec import AgentSpec, EnginePlan
 from subagentd.util.unicode import valid_text
 from subagentd.workspace.base import WorkspaceError
@@ -59,14 +58,15 @@ class EnginePlanner:
             context = settings.context or earlier.context
             namespace = earlier.namespace if context == earlier.context else UNSET
             settings = replace(settings, context=context, namespace=settings.namespace or namespace)
-        env = await asyncio.to_thread(without_projects, spec.env)
         try:
-            settings = await self._pin(name, settings, env)
+            settings = await self._pin(name, settings, spec.env)
         except WorkspaceError as error:
             raise RpcError(ErrorKind.badConfig, str(error)) from None
-        access = replace(spec.access, network=settings.network, local_ports=UNSET)
+        # What stays at home, such as web_fetch, must not gain this machine's network by an engine.
+        at_home = spec.access.network and settings.network
+        access = replace(spec.access, network=at_home, local_ports=UNSET)
         spec = replace(spec, engine=EnginePlan(name, settings), access=access)
-        return spec, _notes(name, spec)
+        return spec, _notes(name, spec, settings.network)
 
 
 @contextmanager
@@ -107,14 +107,14 @@ def _require_network(
         raise _refusal(name, "has no network, but `network` is on for this agent")
 
 
-def _notes(name: str, spec: AgentSpec) -> list[str]:
+def _notes(name: str, spec: AgentSpec, has_network: bool) -> list[str]:
     access = spec.access
     if "bash" not in spec.offered_tools:
         return []
-    if access.allowed_hosts and not access.network:
+    if access.allowed_hosts and not has_network:
         return [f"The engine {name} has no network, so commands do not reach allowedHosts."]
     denials = (rule for rule in access.rules or () if rule.effect == "deny" and rule.specifier)
-    if access.network and any(rule.tool == "WebFetch" for rule in denials):
+    if has_network and any(rule.tool == "WebFetch" for rule in denials):
         return [f"The engine {name} has the whole network, so no domain rule binds commands."]
     return []
 

@@ -246,7 +246,8 @@ class Planner:
         credentials = self._credentials_for(request, parent, stored_env, settings)
         finder = self._credentials.finder(settings, credentials)
         # An agent that had no network gets none unasked, even if its engine has one by now.
-        network = False if request.network is None and not spec.access.network else request.network
+        was_offline = spec.engine and not spec.engine.settings.network
+        network = False if request.network is None and was_offline else request.network
         access = later_access(request.network, spec.access, settings, spec.env)
         runner = model = None
         if spec.runner:

@@ -159,10 +159,7 @@ def _on_engine(spec: AgentSpec, engine: EngineSettings) -> Iterator[str]:
         "files it gets only the project's that git does not ignore, and no full history."
     )
     if access.can_write:
-        yield (
-            "Only changes to such files last. The file tools see nothing else that a command "
-            "writes, and it is lost if the container is replaced."
-        )
+        yield "Only changes to such files last. All else goes if the container is replaced."
     else:
         yield "Nothing that a command changes is kept."
     yield f"Network: {'open' if engine.network else 'none'}."

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from subagent_protocol.settings import EngineSettings
+from subagentd.policy.programs import without_projects
 from subagentd.util.child_process import MAX_ANSWER_BYTES, ChildFailed, ChildNotStarted, run_child
 from subagentd.workspace.remote.engine import EngineError
 
@@ -36,14 +37,19 @@ class Program:
     def __init__(
         self, engine: str, settings: EngineSettings, usual: Sequence[str], env: Mapping[str, str]
     ) -> None:
-        self.env = env
+        self.env: dict[str, str] = {}
+        """It is filled once the program has been found."""
+        self._given_env = env
         self._engine = engine
         self._names = [settings.program] if settings.program else usual
         self._path: str | None = None
 
     async def path(self) -> str:
         """Absolute. Raises EngineError if there is no such program."""
-        self._path = self._path or await asyncio.to_thread(self._find)
+        if not self._path:
+            # It runs unconfined, and so do its plugins, so no project may supply them.
+            self.env |= await asyncio.to_thread(without_projects, self._given_env)
+            self._path = await asyncio.to_thread(self._find)
         return self._path
 
     async def run(self, *arguments: str, given: bytes = b"", seconds: float = 30) -> Outcome:
@@ -62,8 +68,7 @@ class Program:
         return Outcome(done.returncode, output, errors)
 
     def _find(self) -> str:
-        # A relative folder could be one that an agent writes in.
-        folders = os.pathsep.join(filter(os.path.isabs, os.get_exec_path(self.env)))
+        folders = self.env.get("PATH", "" if "PATH" in self._given_env else os.defpath)
         for name in self._names:
             if name.startswith("~/"):
                 name = (self.env.get("HOME") or os.path.expanduser("~")) + name[1:]
