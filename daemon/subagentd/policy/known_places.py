@@ -1,4 +1,4 @@
-"""The well-known paths that the policy treats specially. docs/sandbox.md lists them too."""
+"""The well-known paths that the policy treats specially. docs/sandbox.md points here."""
 
 import sys
 
