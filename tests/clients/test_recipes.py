@@ -1,4 +1,4 @@
-"""The scripts of docs/recipes.md, run by a shell against a model that plays along."""
+"""The scripts of docs/teams.md, run by a shell against a model that plays along."""
 
 import asyncio
 import json
@@ -12,8 +12,9 @@ from tests.support.cli import finish
 from tests.support.model import call, steps
 from tests.support.repo import git, write_files
 
-RECIPES = Path(__file__).parents[2] / "docs/recipes.md"
-REVIEW, BEST_OF_THREE, MANY, NIGHTLY = re.findall(r"```sh\n(.*?)```", RECIPES.read_text(), re.S)
+RECIPES = Path(__file__).parents[2] / "docs/teams.md"
+SCRIPTS = re.findall(r"```sh\n(.*?)```", RECIPES.read_text(), re.S)
+REVIEW, MANY, BEST_OF_THREE, WORKFLOW, NIGHTLY = SCRIPTS
 
 
 def fix(content):
@@ -68,6 +69,14 @@ async def test_many_small_changes(shell, repo):
     right = call("write", path="answer", content="right")
     await shell(MANY, {f"the {p}.": steps(right, call("write", path=p, content=p)) for p in parts})
     assert set(parts) < set(git(repo, "ls-files").split())
+
+
+async def test_a_workflow(shell, repo):
+    [workflow] = re.findall(r"```yaml\n(.*?)```", RECIPES.read_text(), re.S)
+    write_files(repo, {".pi/workflows/bugs.yaml": workflow})
+    scripts = {"bugs in src/parser.": steps({"text": '["a typo"]'}), "Fix a typo.": fix("right")}
+    await shell(WORKFLOW.replace("subagent trust", "subagent trust --yes"), scripts)
+    assert git(repo, "show", "HEAD:answer") == "right"
 
 
 async def test_a_nightly_job(shell, repo, rpc):
