@@ -67,17 +67,7 @@ async def run_child(
 ) -> "CompletedProcess[bytes]":
     """Any exit status is returned. A failure or a cancellation kills its process group."""
     try:
-        process = await outwait_shortage(
-            lambda: asyncio.create_subprocess_exec(
-                *argv,
-                env=env,
-                stdin=PIPE,
-                stdout=PIPE,
-                stderr=errors,
-                cwd=cwd,
-                start_new_session=True,
-            )
-        )
+        process = await outwait_shortage(lambda: start_group(argv, env, cwd=cwd, errors=errors))
     except (OSError, ValueError) as error:
         raise ChildNotStarted(f"could not be started ({error})") from None
     assert process.stdin and process.stdout
@@ -95,11 +85,26 @@ async def run_child(
             return CompletedProcess(argv, await process.wait(), output, await complaints)
     except BaseException as error:
         complaints.cancel()
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-        await uninterrupted(_reap(process))
+        await uninterrupted(_kill_group(process))
         if isinstance(error, TimeoutError):
             raise ChildFailed(f"did not finish in {seconds:g} s") from None
+        raise
+
+
+async def start_group(
+    argv: Sequence[str], env: Mapping[str, str], *, cwd: str | None = None, errors: int = PIPE
+) -> asyncio.subprocess.Process:
+    """With pipes, in a session of its own, none of which outlives a cancellation of this."""
+    starting = asyncio.ensure_future(
+        asyncio.create_subprocess_exec(
+            *argv, env=env, stdin=PIPE, stdout=PIPE, stderr=errors, cwd=cwd, start_new_session=True
+        )
+    )
+    try:
+        return await uninterrupted(starting)
+    except asyncio.CancelledError:
+        if not starting.exception():
+            await uninterrupted(_kill_group(starting.result()))
         raise
 
 
@@ -110,7 +115,9 @@ async def _last_of(stream: asyncio.StreamReader | None) -> bytes:
     return kept
 
 
-async def _reap(process: asyncio.subprocess.Process) -> None:
+async def _kill_group(process: asyncio.subprocess.Process) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
     # A descendant that left the group may hold the pipe open for ever.
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(1):

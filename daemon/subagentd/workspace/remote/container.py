@@ -76,7 +76,7 @@ def _mark_of(pid: int) -> str:
 class Container:
     def __init__(self, name: str, program: Program, path: str, podman: bool) -> None:
         self.name = name
-        self.env = program.env
+        self.env: Mapping[str, str] = program.env
         self._program = program
         self._path = path
         self._podman = podman

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.remote.engine import EngineError
@@ -32,7 +32,8 @@ async def find_ending(kubectl: Kubectl, job: str, pod: str, seen: Ending | None)
 
 class KubernetesPod:
     def __init__(self, kubectl: Kubectl, program: str, job: str, name: str) -> None:
-        self.name, self.env = name, kubectl.program.env
+        self.name = name
+        self.env: Mapping[str, str] = kubectl.program.env
         self._kubectl, self._program, self._job = kubectl, program, job
 
     def exec_argv(self, argv: Sequence[str]) -> list[str]:
