@@ -102,8 +102,9 @@ export class Conversations implements vscode.Disposable {
   ) {}
 
   async show(record: AgentRecord): Promise<void> {
-    this.of(record.id);
     await this.documents.show(title(record, SHORT), { agent: record.id });
+    // Only now: until it has a tab, the closing of any other would drop it.
+    this.of(record.id);
   }
 
   refresh(): void {

@@ -9,10 +9,16 @@ export class Documents implements vscode.Disposable {
     readonly scheme: string,
     provideTextDocumentContent: (uri: vscode.Uri) => string | Promise<string>,
   ) {
-    this.registration = vscode.workspace.registerTextDocumentContentProvider(scheme, {
-      onDidChange: this.changed.event,
-      provideTextDocumentContent,
-    });
+    this.registration = vscode.Disposable.from(
+      vscode.workspace.registerTextDocumentContentProvider(scheme, {
+        onDidChange: this.changed.event,
+        provideTextDocumentContent,
+      }),
+      // VS Code ignores a change that comes after it took a document's text and before it is open.
+      vscode.workspace.onDidOpenTextDocument(({ uri }) => {
+        if (uri.scheme === scheme) this.changed.fire(uri);
+      }),
+    );
   }
 
   uri(path: string, query: Record<string, string>): vscode.Uri {
