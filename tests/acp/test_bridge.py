@@ -18,7 +18,8 @@ ASK = call("bash", command="echo ran >> log", needs="unsandboxed", why="Just bec
 
 
 def documented_commands():
-    for language, code in re.findall(r"```(json|lua|elisp)\n(.*?)```", PAGE.read_text(), re.S):
+    section = PAGE.read_text().partition("## ACP editors\n")[2].partition("\n## ")[0]
+    for language, code in re.findall(r"```(json|lua|elisp)\n(.*?)```", section, re.S):
         if language == "json":
             [server] = json.loads(code)["agent_servers"].values()
             yield server["command"], *server["args"]

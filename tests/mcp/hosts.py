@@ -13,7 +13,8 @@ PLAIN = ("subagent", "mcp")
 
 def documented_configs():
     """By host, the text of its config and the bridge's entry in it."""
-    page = (Path(__file__).parents[2] / "docs/mcp.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/editors.md").read_text()
+    page = page.partition("## Delegating over MCP\n")[2]
     configs = {}
     for host, language, text in re.findall(r"(?ms)^\*\*(.+?)\*\*.*?```(json|toml)\n(.*?)```", page):
         [servers] = (json if language == "json" else tomllib).loads(text).values()

@@ -18,8 +18,8 @@ async def start(daemon, *command, **env):
 
 
 async def test_the_documented_client_streams_an_answer_and_reports_a_refusal(daemon, rpc):
-    page = (HERE.parents[1] / "docs/own-client.md").read_text()
-    [code] = re.findall(r"```python\n(.*?)```", page, re.S)
+    page = (HERE.parents[1] / "docs/protocol.md").read_text()
+    [code] = re.findall(r"```python\n(.*?)```", page.partition("## With only a socket")[2], re.S)
     client = sys.executable, "-I", "-S", "-c", code, daemon.socket
 
     process = await start(daemon, *client, steps({"text": "Né 🙂"} | call("ls"), {"text": "End"}))
