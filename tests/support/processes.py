@@ -1,6 +1,7 @@
 """The processes under a daemon."""
 
 import contextlib
+import os
 
 import psutil
 
@@ -12,6 +13,16 @@ def started_for_runs(daemon):
         with contextlib.suppress(psutil.NoSuchProcess):
             if process.status() == psutil.STATUS_ZOMBIE or not _is_launcher(process):
                 found.append(process)
+    return found
+
+
+def open_streams(pid):
+    """Its pipes, and the unnamed sockets that uvloop uses in their place."""
+    found = {each.fd for each in psutil.Process(pid).net_connections("unix") if not each.laddr}
+    for name in os.listdir(f"/proc/{pid}/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            if os.readlink(f"/proc/{pid}/fd/{name}").startswith(("pipe:", "anon_inode:inotify")):
+                found.add(int(name))
     return found
 
 

@@ -12,6 +12,8 @@ from subagentd.policy.access import Access
 from subagentd.policy.env_files import ProjectSecrets
 from subagentd.workspace.hosted_process import HostedProcess, Program
 
+ENGINE_USES = "engines"
+"""In the state folder: a file for each engine that may have pods."""
 SETUP_SECONDS = 1800
 SANDBOX_LOST = "\n[The sandbox was ended from outside, which killed this. It may be run again.]\n"
 """Ends the output of such a command."""

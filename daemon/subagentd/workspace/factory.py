@@ -16,6 +16,7 @@ from subagentd.policy.access import Access, Approver
 from subagentd.policy.path_context import PathContext
 from subagentd.policy.protected import entries
 from subagentd.util.files import open_folder
+from subagentd.workspace.base import ENGINE_USES
 from subagentd.workspace.local.backend import Backend
 from subagentd.workspace.local.bubblewrap import Bubblewrap
 from subagentd.workspace.local.network.openings import NetworkOptions
@@ -55,10 +56,13 @@ class Workspaces:
 
     def engine(self, name: str, settings: EngineSettings, env: Mapping[str, str]) -> "Engine":
         """`env` is for its program, such as kubectl."""
+        return self._load_engines().get(name, settings, env)
+
+    def _load_engines(self) -> "Engines":
         from subagentd.workspace.remote.engines import Engines
 
         self._engines = self._engines or Engines(self._places.state)
-        return self._engines.get(name, settings, env)
+        return self._engines
 
     def pod_tree(
         self,
@@ -71,9 +75,8 @@ class Workspaces:
         from subagentd.workspace.remote.pod_tree import PodTree
 
         engine = self.engine(name, settings, env)
-        assert self._engines
-        self._engines.sweep_once(engine, settings)
-        return PodTree(name, engine, settings.network, find_source, wait, self._journals)
+        note = partial(self._load_engines().note_use, engine, name, settings, env)
+        return PodTree(name, engine, settings.network, find_source, wait, self._journals, note)
 
     def open(
         self,
@@ -135,12 +138,14 @@ class Workspaces:
             await asyncio.to_thread(_remove_tree, folder)
 
     async def tidy(self) -> None:
-        """After a killed daemon: remove its mount points, and apply what its pods had sent."""
+        """After a killed daemon: remove its mount points and pods, and apply what those sent."""
         await asyncio.to_thread(self._placeholders.release)
         if await asyncio.to_thread(entries, str(self._journals)):
             from subagentd.workspace.remote.incoming import replay
 
             await asyncio.to_thread(replay, self._journals)
+        if await asyncio.to_thread(entries, str(self._places.state / ENGINE_USES)):
+            await self._load_engines().start_sweeps()
 
     async def close(self) -> None:
         """Call it once every workspace is closed."""

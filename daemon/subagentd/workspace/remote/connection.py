@@ -6,7 +6,8 @@ import itertools
 import json
 import os
 import signal
-from collections.abc import Awaitable, Coroutine
+from collections.abc import Awaitable, Coroutine, Iterator, Mapping
+from functools import partial
 from subprocess import PIPE
 from typing import IO, Any, Self, TypeVar
 
@@ -19,6 +20,7 @@ from subagentd.workspace.remote import engine
 from subagentd.workspace.remote.engine import HEARTBEAT, HELPER_FOLDER, Pod
 from subagentd.workspace.remote.helper import frames, read_source
 from subagentd.workspace.remote.helper.frames import CHUNK_BYTES, GREETING, HEADER, frame
+from subagentd.workspace.remote.program import one_line
 
 T = TypeVar("T")
 
@@ -26,6 +28,11 @@ _BOOTSTRAP = "import sys; exec(sys.stdin.buffer.read(int(sys.argv[1])))"
 _GREETING_SECONDS = 60
 _CANCEL_SECONDS = 10
 _FINISH_SECONDS = 30
+_SINK_SECONDS = 0.5
+_HURRIED_SECONDS = 10
+_ANSWER_SECONDS = 1800
+_OPEN_ENDED = "run"
+"""The one method that may take any time. Its caller has the timeout."""
 _MAX_FRAME_BYTES = 4 * CHUNK_BYTES
 _MAX_WAITING_FRAMES = 8
 _MAX_COMPLAINT = 600
@@ -46,7 +53,9 @@ class Connection:
         self._process, self._writer, self._reader = process, process.stdin, process.stdout
         self._numbers = itertools.count(1)
         self._open: dict[int, asyncio.Queue[tuple[int, bytes] | None]] = {}
-        self._has_news = self._is_held_up = False
+        self._answering: set[int] = set()
+        self._pings = self._news = 0
+        self._is_held_up = False
         self._complaint = b""
         self._complaining = asyncio.create_task(self._keep_complaint(process.stderr))
         self._tasks: list[asyncio.Task[None]] = []
@@ -86,7 +95,8 @@ class Connection:
                 await self._reader.readuntil(GREETING)
         except (TimeoutError, EOFError, asyncio.LimitOverrunError):
             raise PodLost(await self._last_words() or "its helper did not start") from None
-        self._tasks = [asyncio.create_task(each) for each in (self._read(), self._keep_alive())]
+        beats = self._keep_alive(engine.HEARTBEAT_SECONDS, engine.STALE_SECONDS)
+        self._tasks = [asyncio.create_task(each) for each in (self._read(), beats)]
 
     async def call(
         self,
@@ -100,19 +110,26 @@ class Connection:
     ) -> T:
         """Raises PodLost or HelperFailed. If a sink raises, the request is cancelled first."""
         number = next(self._numbers)
-        queue = self._open[number] = asyncio.Queue[tuple[int, bytes] | None]()
         sinks = {frames.DATA: output, frames.ERRORS: errors}
+        await self._send(number, given, json.dumps([method, arguments]).encode())
+        queue = self._open[number] = asyncio.Queue[tuple[int, bytes] | None]()
+        self._answering.add(number)
+        loop = asyncio.get_running_loop()
+        overdue = loop.call_at(
+            loop.time() + _ANSWER_SECONDS, self.lose, "its helper did not answer"
+        )
+        if method == _OPEN_ENDED:
+            overdue.cancel()
         try:
-            await self._send(number, given, json.dumps([method, arguments]).encode())
-            try:
-                kind, body = await self._answer(queue, sinks)
-            except BaseException:
-                await uninterrupted(self._cancel(number, queue, sinks))
-                raise
+            kind, body = await self._answer(queue, sinks)
+        except BaseException:
+            await uninterrupted(self._cancel(number, queue, sinks))
+            raise
         finally:
+            overdue.cancel()
             del self._open[number]
         if kind == frames.FAILURE:
-            raise HelperFailed(body[:_MAX_COMPLAINT].decode(errors="replace"))
+            raise HelperFailed(_one_line(body[:_MAX_COMPLAINT]))
         try:
             return msgspec.convert(json.loads(body), result)
         except (ValueError, RecursionError, msgspec.ValidationError):
@@ -124,16 +141,39 @@ class Connection:
         try:
             await asyncio.wait([task])
         except asyncio.CancelledError:
-            await uninterrupted(self._soon_or_never(asyncio.wait([task]), _FINISH_SECONDS))
+            with self.hurried():
+                await uninterrupted(self._soon_or_never(asyncio.wait([task]), _FINISH_SECONDS))
             await uninterrupted(asyncio.gather(task, return_exceptions=True))
             raise
         return task.result()
+
+    async def or_lose(self, exchange: Coroutine[Any, Any, T]) -> T:
+        """For what the pod is of no use without. A stop gives it up, and waits for no answer."""
+        task = asyncio.create_task(exchange)
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            self.lose("it was stopped")
+            task.cancel()
+            await uninterrupted(asyncio.gather(task, return_exceptions=True))
+            raise
+        return task.result()
+
+    @contextlib.contextmanager
+    def hurried(self) -> Iterator[None]:
+        """While a stop waits for the pod, a silent one is given up sooner."""
+        beats = asyncio.create_task(self._keep_alive(1, _HURRIED_SECONDS))
+        try:
+            yield
+        finally:
+            beats.cancel()
 
     def lose(self, how: str) -> PodLost:
         """Give the pod up. Each open request fails."""
         if self.lost is None:
             self.lost = how
-            self._writer.close()
+            if not self._writer.is_closing():
+                self._writer.transport.abort()  # a close would wait for what is not sent yet
             for task in self._tasks:
                 task.cancel()
             for queue in self._open.values():
@@ -159,14 +199,17 @@ class Connection:
     async def _send(self, number: int, given: IO[bytes] | None, request: bytes) -> None:
         try:
             while given and self.lost is None:
-                chunk = await asyncio.to_thread(given.read, CHUNK_BYTES)
+                chunk = await uninterrupted(asyncio.to_thread(given.read, CHUNK_BYTES))
                 self._write(frame(number, frames.DATA, chunk))
                 if len(chunk) < CHUNK_BYTES:
                     break
                 await self._writer.drain()
-                self._has_news = True
+                self._news += 1
         except ConnectionError:
-            self.lose("its stream broke")
+            self.lose(await self._last_words() or "its stream broke")
+        except BaseException:
+            self._write(frame(number, frames.CANCEL))
+            raise
         self._write(frame(number, frames.REQUEST, request))
 
     def _write(self, data: bytes) -> None:
@@ -174,7 +217,7 @@ class Connection:
             self._writer.write(data)
 
     async def _answer(
-        self, queue: asyncio.Queue[tuple[int, bytes] | None], sinks: dict[int, Sink | None]
+        self, queue: asyncio.Queue[tuple[int, bytes] | None], sinks: Mapping[int, Sink | None]
     ) -> tuple[int, bytes]:
         while (self.lost is None or not queue.empty()) and (item := await queue.get()):
             queue.task_done()
@@ -193,9 +236,13 @@ class Connection:
     ) -> None:
         """The sinks get what was printed meanwhile, which often says where it was stuck."""
 
+        async def unless_slow(sink: Sink, chunk: bytes) -> None:
+            await asyncio.wait_for(sink(chunk), _SINK_SECONDS)
+
         async def wait() -> None:
             try:
-                await self._answer(queue, sinks)
+                hasty = {kind: partial(unless_slow, sink) for kind, sink in sinks.items() if sink}
+                await self._answer(queue, hasty)
             except Exception:
                 await self._answer(queue, {})
 
@@ -212,10 +259,11 @@ class Connection:
         with contextlib.suppress(EOFError, OSError):
             while True:
                 number, kind, size = HEADER.unpack(await self._reader.readexactly(HEADER.size))
-                if size > _MAX_FRAME_BYTES or (kind != frames.PING and number not in self._open):
+                if size > _MAX_FRAME_BYTES or not self._take_as_due(number, kind):
                     self.lose("its helper sent what makes no sense")
                     return
-                body, self._has_news = await self._reader.readexactly(size), True
+                body = await self._reader.readexactly(size)
+                self._news += 1
                 if kind != frames.PING and (queue := self._open.get(number)):
                     queue.put_nowait((kind, body))
                     if kind < frames.REPLY and queue.qsize() >= _MAX_WAITING_FRAMES:
@@ -224,14 +272,27 @@ class Connection:
                         self._is_held_up = False
         self.lose(await self._last_words() or "its stream ended")
 
-    async def _keep_alive(self) -> None:
+    def _take_as_due(self, number: int, kind: int) -> bool:
+        """A frame that nothing waits for could pile up, or hold up the stream for ever."""
+        if kind == frames.PING:
+            self._pings -= 1
+            return self._pings >= 0
+        if number not in self._answering:
+            return False
+        if kind in (frames.REPLY, frames.FAILURE):
+            self._answering.remove(number)
+            return True
+        return kind in (frames.DATA, frames.ERRORS)
+
+    async def _keep_alive(self, beat_seconds: float, silent_seconds: float) -> None:
         """Beats are counted, not seconds, so a paused daemon does not blame the pod."""
         silent = 0
-        while silent * engine.HEARTBEAT_SECONDS < engine.STALE_SECONDS:
-            self._has_news = False
+        while silent * beat_seconds < silent_seconds:
+            news = self._news
+            self._pings += 1
             self._write(frame(0, frames.PING))
-            await asyncio.sleep(engine.HEARTBEAT_SECONDS)
-            silent = 0 if self._has_news or self._is_held_up else silent + 1
+            await asyncio.sleep(beat_seconds)
+            silent = 0 if self._news != news or self._is_held_up else silent + 1
         self.lose("it stopped answering")
 
     async def _keep_complaint(self, errors: asyncio.StreamReader) -> None:
@@ -240,4 +301,8 @@ class Connection:
 
     async def _last_words(self) -> str:
         await asyncio.wait([self._complaining], timeout=1)
-        return " ".join(self._complaint.decode(errors="replace").split())
+        return _one_line(self._complaint)
+
+
+def _one_line(said: bytes) -> str:
+    return one_line(said.decode(errors="replace"))

@@ -105,15 +105,20 @@ class Container:
         await uninterrupted(_remove(self._program, self._podman, [self.name]))
 
 
-async def _remove(program: Program, podman: bool, names: Sequence[str]) -> None:
+async def _remove(program: Program, podman: bool, names: Sequence[str]) -> bool:
     options = ["--force", "--volumes", *(["--time=0", "--ignore"] if podman else [])]
     with contextlib.suppress(EngineError):
         done = await program.run("rm", *options, *names, seconds=_STEP_SECONDS)
         if not done.ok:
             log.info("could not remove %s: %s", ", ".join(names), done.complaint)
+        return done.ok
+    return False
 
 
 class Containers:
+    has_leftovers = False
+    """A container never waits for room, so one that is left removes itself."""
+
     def __init__(
         self, name: str, settings: EngineSettings, env: Mapping[str, str], owner: str
     ) -> None:
@@ -135,10 +140,11 @@ class Containers:
                 raise self._error(f"pulled the image {name}, and then did not find it")
         return await self._start(image, request)
 
-    async def sweep(self) -> None:
+    async def sweep(self) -> bool:
         with contextlib.suppress(EngineError):
-            if left := [name for name in await self._list() if not name.startswith(self._prefix)]:
-                await _remove(self._program, is_podman(await self._options()), left)
+            left = [name for name in await self._list() if not name.startswith(self._prefix)]
+            return not left or await _remove(self._program, is_podman(await self._options()), left)
+        return False
 
     async def check(self) -> list[str]:
         try:

@@ -16,13 +16,17 @@ HEARTBEAT_SECONDS = 15
 STALE_SECONDS = 120
 
 # An empty file is the helper's word that its daemon has gone. As process 1, it also reaps orphans.
+# A signal from outside the pod has no sender, so an agent's `pkill python` is told from a removal.
 KEEP_ALIVE = f"""
-import os, signal, sys, time
-signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+import os, signal
 signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - {{signal.SIGCHLD}})
 seen, still = None, 0
 while still < {STALE_SECONDS}:
-    time.sleep(1)
+    if sent := signal.sigtimedwait([signal.SIGTERM, signal.SIGINT, signal.SIGQUIT], 1):
+        if not sent.si_pid:
+            break
+        continue
     try:
         status = os.stat({HEARTBEAT!r})
         if not status.st_size:
@@ -47,8 +51,10 @@ class PodRequest(NamedTuple):
 
 class Pod(Protocol):
     name: str
-    env: Mapping[str, str]
-    """For the command that `exec_argv` gives. None of it reaches the pod."""
+
+    @property
+    def env(self) -> Mapping[str, str]:
+        """For the command that `exec_argv` gives. None of it reaches the pod."""
 
     def exec_argv(self, argv: Sequence[str]) -> list[str]:
         """The command on this machine that runs `argv` there, with its stdin and no terminal."""
@@ -68,8 +74,12 @@ class Engine(Protocol):
         and goes on trying. If it fails or is cancelled, it leaves no pod.
         """
 
-    async def sweep(self) -> None:
-        """Remove the pods that an earlier daemon of this store left. Never raises."""
+    @property
+    def has_leftovers(self) -> bool:
+        """A pod could not be removed, and may never remove itself."""
+
+    async def sweep(self) -> bool:
+        """Remove the pods that an earlier daemon of this store left. False if it could not."""
 
     async def check(self) -> list[str]:
         """For `doctor`: what would keep a pod from starting, each with how to mend it."""

@@ -16,6 +16,7 @@ Wait = Callable[[], contextlib.AbstractAsyncContextManager[Callable[[str], None]
 """Around a start. It yields the function that hears why the start has to wait."""
 
 _START_ATTEMPTS = 5
+_PAUSE_SECONDS = 0.5
 
 
 class PodTree:
@@ -27,6 +28,7 @@ class PodTree:
         find_source: Callable[[], TreeSource],
         wait: Wait,
         journals: Path,
+        before_start: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         """`find_source` blocks."""
         self.name = name
@@ -35,6 +37,9 @@ class PodTree:
         self._find_source = find_source
         self._wait = wait
         self._journals = journals
+        self._before_start = before_start
+        self._untold_loss = ""
+        self._ending: str | None = None
         self._lock = asyncio.Lock()
         self._held = contextlib.AsyncExitStack()
         self._pod: Pod | None = None
@@ -56,34 +61,48 @@ class PodTree:
         async with self._lock:
             if sync := self.current:
                 return sync
-            how = await self.how_lost(self._sync.connection.lost or "") if self._sync else ""
-            for _ in range(_START_ATTEMPTS):
-                await self.close()
+            if self._sync:
+                self._untold_loss = await self.how_lost(self._sync.connection.lost or "")
+            for attempt in range(_START_ATTEMPTS):
+                await self._remove()
+                await asyncio.sleep(attempt * _PAUSE_SECONDS)
                 try:
                     sync = await self._start(request, root, rules)
+                    how, self._untold_loss = self._untold_loss, ""
                     await on_new(sync, how)
-                except PodLost as lost:
-                    cause = await self.how_lost(str(lost))
+                except (PodLost, HelperFailed) as error:
+                    cause = await self.how_lost(str(error))
                 except BaseException:
-                    await self.close()
+                    await self._remove()
                     raise
                 else:
                     self._sync = sync
                     return sync
-            await self.close()
+            await self._remove()
             raise EngineError(f"Engine {self.name}: the container was lost as it began: {cause}.")
 
     async def how_lost(self, seen_here: str) -> str:
-        why = await self._pod.why_ended() if self._pod else ""
+        """The engine may take seconds to say, so it is asked once, and not about a new pod."""
+        why = self._ending
+        if why is None and (pod := self._pod) and not self.current:
+            why = await pod.why_ended()
+            if pod is self._pod:
+                self._ending = why
         return (why or seen_here).rstrip(".")
 
     async def close(self) -> None:
         """Remove the pod. Never raises."""
-        self._pod = self._sync = None
+        self._untold_loss = ""
+        await self._remove()
+
+    async def _remove(self) -> None:
+        self._pod = self._sync = self._ending = None
         await uninterrupted(self._held.aclose())
 
     async def _start(self, request: PodRequest, root: str, rules: PathRules | None) -> TreeSync:
         held = self._held
+        if self._before_start:
+            await self._before_start()
         async with self._wait() as waiting:
             self._pod = pod = await self._engine.start(request, waiting)
             held.push_async_callback(pod.remove)
@@ -97,7 +116,7 @@ class PodTree:
 
         try:
             sync = await uninterrupted(asyncio.to_thread(make_sync))
-            await sync.send_all()
+            await connection.or_lose(sync.send_all())
         except (HelperFailed, EngineError, OSError) as error:
             message = f"Engine {self.name}: the container could not be given the tree: {error}"
             raise EngineError(message) from error

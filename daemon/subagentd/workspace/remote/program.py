@@ -14,6 +14,10 @@ from subagentd.workspace.remote.engine import EngineError
 _MAX_COMPLAINT = 600
 
 
+def one_line(said: str) -> str:
+    return " ".join("".join(c if c.isprintable() else " " for c in said).split())
+
+
 class Outcome(NamedTuple):
     status: int | None
     """None if it was killed for taking too long or printing too much. `errors` then says which."""
@@ -27,8 +31,8 @@ class Outcome(NamedTuple):
     @property
     def complaint(self) -> str:
         """The end of what it said, as one printable line."""
-        said = "".join(c if c.isprintable() else " " for c in self.errors or self.output[-4096:])
-        return " ".join(said.split())[-_MAX_COMPLAINT:] or f"it ended with status {self.status}"
+        said = one_line(self.errors or self.output[-4096:])
+        return said[-_MAX_COMPLAINT:] or f"it ended with status {self.status}"
 
 
 class Program:

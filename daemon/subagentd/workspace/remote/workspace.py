@@ -205,9 +205,11 @@ class RemoteWorkspace(LocalWorkspace):
         try:
             with contextlib.suppress(PodLost, HelperFailed):
                 if sync := self._pod.current:
-                    await sync.connection.finishing(sync.connection.call("end_jobs", type(None)))
-                    sync.has_jobs = False
-                    await self._pull(sync, thorough=True)
+                    connection = sync.connection
+                    with connection.hurried():
+                        await connection.finishing(connection.call("end_jobs", type(None)))
+                        sync.has_jobs = False
+                        await self._pull(sync, thorough=True)
         finally:
             await super().close(keep_hosted=keep_hosted)
 

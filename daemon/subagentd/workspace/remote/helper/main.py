@@ -40,6 +40,7 @@ from subagentd.workspace.remote.helper.tracker import Tracker, is_in, is_own_to_
 
 # Linux refuses a single argument over 128 KiB.
 _MAX_INLINE_BYTES = 100_000
+_TITLE = b"subagentd"
 
 
 class Request(io.RawIOBase):
@@ -48,7 +49,15 @@ class Request(io.RawIOBase):
     def __init__(self, send: Callable[[int, bytes], None]) -> None:
         self.send = send
         self.given: IO[bytes] | None = None
+        self.fault: Exception | None = None
         self.cancelled, self.cancel = os.pipe()
+
+    def add_input(self, data: bytes, folder: str) -> None:
+        try:
+            self.given = self.given or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+            self.given.write(data)
+        except OSError as error:
+            self.fault = error
 
     def write(self, data: Any) -> int:
         for at in range(0, len(data), CHUNK_BYTES):
@@ -66,7 +75,8 @@ class Request(io.RawIOBase):
         os.close(self.cancelled)
         os.close(self.cancel)
         if self.given:
-            self.given.close()
+            with contextlib.suppress(OSError):  # it flushes
+                self.given.close()
 
 
 class Helper:
@@ -161,7 +171,9 @@ class Server:
         self._helper = helper
         self._folder = folder
         self._heartbeat = heartbeat
-        self._requests: dict[int, Request] = {}
+        self._arriving: dict[int, Request] = {}
+        self._running: dict[int, Request] = {}
+        self._pinged = threading.Event()
         self._sending, self._changing = threading.Lock(), threading.Lock()
 
     def serve(self) -> None:
@@ -169,37 +181,60 @@ class Server:
         self.beat(b"alive")
         sys.stdout.buffer.write(GREETING)
         sys.stdout.buffer.flush()
+        threading.Thread(target=self._answer_pings, daemon=True).start()
         while len(header := stream.read(HEADER.size)) == HEADER.size:
             number, kind, size = HEADER.unpack(header)
             body = stream.read(size)
             if kind == PING:
                 self.beat(b"alive")
-                threading.Thread(target=self._send, args=(0, PING, b""), daemon=True).start()
+                self._pinged.set()
             elif kind == CANCEL:
-                with self._changing:
-                    if request := self._requests.get(number):
-                        os.write(request.cancel, b".")
-            elif kind == DATA:
-                request = self._request(number)
-                request.given = request.given or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-                request.given.write(body)
+                self._cancel(number)
             else:
-                arguments = number, self._request(number), body
-                threading.Thread(target=self._answer, args=arguments, daemon=True).start()
+                self._receive(number, kind, body)
 
     def beat(self, word: bytes) -> None:
-        # In place, since an empty file ends the pod, and a full disk must not.
-        descriptor = os.open(self._heartbeat, os.O_WRONLY | os.O_CREAT | os.O_TRUNC * (not word))
-        os.write(descriptor, word)
-        os.close(descriptor)
+        """An empty file ends the pod, and neither a new file nor a full disk must."""
+        with contextlib.suppress(OSError):
+            if not os.path.exists(self._heartbeat):
+                with open(draft := f"{self._heartbeat}.new", "wb") as file:
+                    file.write(word)
+                os.rename(draft, self._heartbeat)
+            with open(self._heartbeat, "r+b") as file:
+                file.write(word)
+                file.truncate()
 
-    def _request(self, number: int) -> Request:
-        if number not in self._requests:
-            self._requests[number] = Request(partial(self._send, number))
-        return self._requests[number]
+    def _answer_pings(self) -> None:
+        """Apart, since sending may have to wait for a slow reader, and the beats must not."""
+        while self._pinged.wait():
+            self._pinged.clear()
+            self._send(0, PING, b"")
+
+    def _cancel(self, number: int) -> None:
+        if unasked := self._arriving.pop(number, None):
+            unasked.release()
+        with self._changing:
+            if request := self._running.get(number):
+                os.write(request.cancel, b".")
+
+    def _receive(self, number: int, kind: int, body: bytes) -> None:
+        """A full disk or a limit on processes fails the request, and not the pod."""
+        request = self._arriving.pop(number, None) or Request(partial(self._send, number))
+        if kind == DATA:
+            self._arriving[number] = request
+            request.add_input(body, self._folder)
+            return
+        self._running[number] = request
+        try:
+            threading.Thread(target=self._answer, args=(number, request, body), daemon=True).start()
+        except RuntimeError as error:
+            request.fault = error
+            self._answer(number, request, body)
 
     def _answer(self, number: int, request: Request, body: bytes) -> None:
         try:
+            if request.fault:
+                raise request.fault
             method, arguments = json.loads(body)
             if request.given:
                 request.given.seek(0)
@@ -210,7 +245,7 @@ class Server:
             kind, answer = FAILURE, str(getattr(error, "strerror", None) or error)
             answer += f": {place}" if place else ""
         with self._changing:
-            del self._requests[number]
+            del self._running[number]
         request.release()
         self._send(number, kind, answer.encode(errors="replace"))
 
@@ -220,9 +255,22 @@ class Server:
             sys.stdout.buffer.flush()
 
 
+def _rename_process() -> None:
+    """So that `pkill -9 python`, or `pkill -f` with a word of the tree's path, spares it."""
+    with contextlib.suppress(OSError, ValueError):
+        with open("/proc/self/comm", "wb") as file:
+            file.write(_TITLE)
+        with open("/proc/self/stat", "rb") as file:
+            start, stop = map(int, file.read().rpartition(b")")[2].split()[45:47])
+        with open("/proc/self/mem", "r+b", buffering=0) as memory:
+            memory.seek(start)
+            memory.write(_TITLE.ljust(stop - start, b"\0")[: stop - start])
+
+
 def run() -> None:
     _, folder, heartbeat, root = sys.argv[1:]
-    # So that `pkill python` spares it. An ignored signal would be ignored by commands too.
+    _rename_process()
+    # An ignored signal would be ignored by commands too.
     signal.signal(signal.SIGTERM, lambda *_: None)
     go_on_below_a_reaper()
     server = Server(Helper(folder, root), folder, heartbeat)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from subagentd.workspace.remote.kubernetes.manifest import CONTAINER
 from subagentd.workspace.remote.kubernetes.objects import ContainerStatus, Event, Workload
+from subagentd.workspace.remote.program import one_line
 
 ROLE_ADVICE = "Ask for the Role in docs/kubernetes-role.yaml"
 DELETED = "it was deleted"
@@ -205,5 +206,5 @@ def _message(events: Sequence[Event], *reasons: str) -> str:
 
 
 def _one_line(said: str) -> str:
-    line = " ".join("".join(c if c.isprintable() else " " for c in said).split()).rstrip(".")
+    line = one_line(said).rstrip(".")
     return line if len(line) <= 900 else f"{line[:450]} ... {line[-450:]}"

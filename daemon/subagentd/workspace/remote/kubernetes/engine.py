@@ -90,13 +90,18 @@ class Kubernetes:
                 await asyncio.sleep(1)
         raise self._error(f"a pod of {self._settings.image} cannot start: {reason}")
 
-    async def sweep(self) -> None:
+    @property
+    def has_leftovers(self) -> bool:
+        return any(kubectl.has_leftovers for kubectl in self._places.values())
+
+    async def sweep(self) -> bool:
         try:
             kubectl = await self._kubectl()
         except EngineError as error:
             log.warning("Old pods were not looked for. %s", error)
-            return
-        await kubectl.remove_all(f"{_OWNER_LABEL}={self._owner},{_DAEMON_LABEL}!={self._daemon}")
+            return False
+        earlier = f"{_OWNER_LABEL}={self._owner},{_DAEMON_LABEL}!={self._daemon}"
+        return await kubectl.remove_all(earlier)
 
     async def check(self) -> list[str]:
         try:

@@ -82,6 +82,10 @@ class Kubectl:
         self._warnings = _SharedQuery(lambda _: self._list_events("type=Warning"))
         self._to_remove: set[str] = set()
 
+    @property
+    def has_leftovers(self) -> bool:
+        return bool(self._to_remove)
+
     def exec_arguments(self, pod: str, argv: Sequence[str]) -> list[str]:
         return [*self._place, "exec", "--stdin", f"--container={CONTAINER}", pod, "--", *argv]
 
@@ -127,9 +131,9 @@ class Kubectl:
             if jobs and not await self._delete(*sorted(jobs)):
                 self._to_remove |= jobs
 
-    async def remove_all(self, selector: str) -> None:
+    async def remove_all(self, selector: str) -> bool:
         async with self._turns:
-            await self._delete(f"--selector={selector}")
+            return await self._delete(f"--selector={selector}")
 
     async def _delete(self, *which: str) -> bool:
         try:
