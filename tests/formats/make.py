@@ -6,7 +6,7 @@ import signal
 import sqlite3
 from pathlib import Path
 
-from subagentd.store.schema import MIGRATIONS
+from subagentd.store.schema import FORMAT
 from tests.bench.stage import open_stage
 from tests.support.model import HANG, call, steps
 
@@ -61,7 +61,7 @@ async def fill(rpc):
 
 
 async def main():
-    target = Path(__file__).with_name(f"{len(MIGRATIONS)}.db")
+    target = Path(__file__).with_name(f"{FORMAT}.db")
     async with open_stage() as stage:
         daemon = stage.prepare()
         await daemon.start()

@@ -2,7 +2,9 @@
 
 import json
 import shutil
+import sqlite3
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -22,7 +24,7 @@ def restore(daemon, root, version):
     return store, json.loads(told)
 
 
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
+@pytest.mark.parametrize("version", MIGRATIONS)
 async def test_a_store_of_every_format_opens_whole(idle_daemon, root, repo, model, version):
     daemon = idle_daemon
     _, told = restore(daemon, root, version)
@@ -53,10 +55,20 @@ async def test_a_store_of_every_format_opens_whole(idle_daemon, root, repo, mode
     assert (await rpc.wait("done"))["result"] == "Anew."
     await rpc.run("hi", inheritContext=True, foreground=True, **told["session"])
     assert b"We use tabs." in model.bodies[-1]
-    if version >= 2:
-        [group] = (await rpc.call("groups.list"))["groups"]
-        assert (group["maxConcurrent"], group["succeeded"]) == (2, 1)
-        assert (await rpc.call("schedules.resume", id="nightly"))["when"]["cron"] == "0 3 * * *"
+    [group] = (await rpc.call("groups.list"))["groups"]
+    assert (group["maxConcurrent"], group["succeeded"]) == (2, 1)
+    assert (await rpc.call("schedules.resume", id="nightly"))["when"]["cron"] == "0 3 * * *"
+
+
+@pytest.mark.parametrize("version", [1, 2])
+async def test_a_store_from_before_the_first_release_is_left_alone(idle_daemon, root, version):
+    store, _ = restore(idle_daemon, root, 3)
+    with closing(sqlite3.connect(store)) as db:
+        db.execute(f"PRAGMA user_version = {version}")
+    before = store.read_bytes()
+    process, said = await idle_daemon.launch()
+    assert (await process.wait(), f"first release (format {version};" in said) == (1, True), said
+    assert store.read_bytes() == before
 
 
 async def test_each_kind_of_open_run_of_format_3_goes_on_to_its_end(idle_daemon, root, model):

@@ -1,4 +1,4 @@
-"""The files in 3-fields/ were encoded by the release of format 3, with no field at its default.
+"""The files in N-fields/ were encoded by the release of format N, with no field at its default.
 
 A decoder drops a name that it does not know, so a renamed field would lose its value silently.
 """
@@ -19,14 +19,15 @@ STORED = {
     "tally.json": (json, GroupTotals),
     "ledger.msgpack": (msgpack, TreeState),
 }
+FILES = sorted(Path(__file__).parent.glob("*-fields/*"))
 
 
-@pytest.mark.parametrize("name", STORED)
-def test_every_field_of_format_3_is_read_and_written_under_its_stored_name(name):
-    codec, kind = STORED[name]
-    stored = (Path(__file__).parent / "3-fields" / name).read_bytes()
+@pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.name}")
+def test_every_released_field_is_read_and_written_under_its_stored_name(file):
+    codec, kind = STORED[file.name]
+    stored = file.read_bytes()
     expected = codec.decode(stored)
-    # A tree's `pythonEnv` repeated some of its agent's `env`, which is read in its place.
+    # In format 3, a tree's `pythonEnv` repeated some of its agent's `env`, which is read instead.
     for plan in filter(None, map(expected.get, ("plan", "tree", "hostTree"))):
-        del plan["pythonEnv"]
+        plan.pop("pythonEnv", None)
     assert codec.decode(codec.encode(codec.decode(stored, type=kind))) == expected

@@ -213,7 +213,8 @@ def test_an_upgrade_finds_the_branches_that_were_open(root):
     record = {"worktree": {"branch": "b"}}
     records = [record, record | {"landing": {"state": "merged"}}, {}]
     with closing(sqlite3.connect(root / "db")) as db:
-        db.executescript(f"{';'.join(schema.MIGRATIONS[:5])}; PRAGMA user_version = 5")
+        scripts = ";".join(schema.MIGRATIONS[number] for number in (3, 4, 5))
+        db.executescript(f"{scripts}; PRAGMA user_version = 5")
         db.executemany(
             """INSERT INTO agents (id, project, type, status, ended_at, record, progress)
             VALUES (?, '', '', 'completed', 1, ?, '')""",

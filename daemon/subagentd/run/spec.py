@@ -63,7 +63,7 @@ class AgentSpec(Value, frozen=True, kw_only=True):
     output_schema: dict[str, Any] | None = None
     subagents: tuple[str, ...] = ()
     depth: int = 0
-    project: str = ""
+    project: str
     mcp_tools: tuple[str, ...] = ()
     has_callers_servers: bool | UnsetType = UNSET
     """Its request had MCP servers, which only `RunState` holds. Unset, never False."""

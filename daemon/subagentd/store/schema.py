@@ -9,9 +9,9 @@ from pathlib import Path
 
 from subagent_protocol.errors import RpcError
 
-# One script a version. A released script never changes; a new format is a new script.
-MIGRATIONS = (
-    """
+# By the format that each makes. A released script never changes; a new format is a new script.
+MIGRATIONS = {
+    3: """
     CREATE TABLE meta (key TEXT PRIMARY KEY, value NOT NULL) WITHOUT ROWID;
     INSERT INTO meta VALUES ('storeId', lower(hex(randomblob(8))));
 
@@ -26,13 +26,16 @@ MIGRATIONS = (
         ended_at INTEGER,
         hidden INTEGER NOT NULL DEFAULT 0,  -- from its session's view
         record BLOB NOT NULL,
-        progress BLOB NOT NULL
+        progress BLOB NOT NULL,
+        grp TEXT
     );
     CREATE INDEX agents_by_name ON agents (name) WHERE name IS NOT NULL;
     CREATE INDEX agents_by_project ON agents (project);
     CREATE INDEX agents_by_session ON agents (session) WHERE session IS NOT NULL;
     CREATE INDEX agents_by_end ON agents (ended_at, id) WHERE ended_at IS NOT NULL;
     CREATE INDEX agents_by_status ON agents (status);
+    CREATE INDEX agents_by_group ON agents (grp) WHERE grp IS NOT NULL;
+    CREATE INDEX agents_by_type ON agents (type);
 
     -- Apart from `agents`, whose rows are rewritten every turn.
     CREATE TABLE specs (agent TEXT NOT NULL UNIQUE, spec BLOB NOT NULL);
@@ -69,21 +72,13 @@ MIGRATIONS = (
     ) WITHOUT ROWID;
 
     CREATE TABLE trust (project TEXT NOT NULL, request TEXT NOT NULL);
-    """,
-    """
-    ALTER TABLE agents ADD COLUMN grp TEXT;
-    CREATE INDEX agents_by_group ON agents (grp) WHERE grp IS NOT NULL;
     CREATE TABLE groups (project TEXT, name TEXT, body BLOB NOT NULL, PRIMARY KEY (name, project));
-
     CREATE TABLE schedules (id TEXT PRIMARY KEY, body BLOB NOT NULL);
     """,
-    """
-    CREATE INDEX agents_by_type ON agents (type);
-    """,
-    """
+    4: """
     CREATE TABLE grants (project TEXT PRIMARY KEY, body BLOB NOT NULL);
     """,
-    """
+    5: """
     CREATE TABLE merges (
         serial INTEGER PRIMARY KEY, agent TEXT NOT NULL UNIQUE, body BLOB NOT NULL
     );
@@ -102,7 +97,7 @@ MIGRATIONS = (
         body BLOB NOT NULL
     );
     """,
-    """
+    6: """
     ALTER TABLE usage RENAME TO old_usage;
     CREATE TABLE usage (
         day TEXT, project TEXT, type TEXT, model TEXT, agent TEXT, grp TEXT, name TEXT,
@@ -114,7 +109,7 @@ MIGRATIONS = (
         requests, unpriced, input, output, cache_read, cache_write, cost FROM old_usage;
     DROP TABLE old_usage;
     """,
-    """
+    7: """
     -- Of an ended agent. Before format 5, a record had only its branch.
     ALTER TABLE agents ADD COLUMN landing TEXT;
     UPDATE agents
@@ -135,8 +130,9 @@ MIGRATIONS = (
     CREATE TRIGGER schedule_removed AFTER DELETE ON schedules
         BEGIN DELETE FROM dismissed WHERE id = old.id; END;
     """,
-    "ALTER TABLE usage ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0;",
-)
+    8: "ALTER TABLE usage ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0;",
+}
+OLDEST_FORMAT, FORMAT = min(MIGRATIONS), max(MIGRATIONS)
 
 
 class UnusableStore(Exception):
@@ -207,10 +203,15 @@ def _format_of(connection: sqlite3.Connection, path: Path) -> int:
             f"{path} is another program's database. Move it away, or set SUBAGENTD_HOME to "
             "another folder."
         )
-    if version > len(MIGRATIONS):
+    if version > FORMAT:
         raise UnusableStore(
             f"{path} was written by a newer subagentd (format {version}; this one reads up to "
-            f"{len(MIGRATIONS)}). Upgrade subagentd, or move the file away to start afresh."
+            f"{FORMAT}). Upgrade subagentd, or move the file away to start afresh."
+        )
+    if 0 < version < OLDEST_FORMAT:
+        raise UnusableStore(
+            f"{path} was written before subagentd's first release (format {version}; this one "
+            f"reads {OLDEST_FORMAT} to {FORMAT}). Move it and its -wal file away to start afresh."
         )
     return int(version)
 
@@ -235,8 +236,9 @@ def open_current(path: Path) -> sqlite3.Connection:
         if not version:  # only an empty database takes it without a VACUUM
             connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
         connection.execute("PRAGMA journal_mode = WAL")
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
+        for number, script in MIGRATIONS.items():
+            if number > version:
+                connection.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
     # Spilling would write to the disk on the loop; only COMMIT may, and it runs in a thread.
     connection.execute("PRAGMA cache_spill = OFF")
     connection.execute("PRAGMA busy_timeout = 0")  # nor may it wait there for another program

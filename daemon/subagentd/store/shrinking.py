@@ -87,7 +87,8 @@ class Shrinker:
             return time.monotonic() - unwanted_at > HOLD_SECONDS
 
         # Not on the writer, whose settings would keep the whole copy in memory.
-        with closing(sqlite3.connect(self._database.path, 0, isolation_level=None)) as connection:
+        connection = sqlite3.connect(self._database.path, timeout=0, isolation_level=None)
+        with closing(connection):
             connection.set_progress_handler(must_give_way, 100)
             connection.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
 
