@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from subagentd.workspace.remote.pod_tree import PodTree
 
 _ADVICE = "To run the command unconfined, go to the folder that `subagent open` prints."
+_NO_PORTS = "Its ports are not forwarded."
 
 
 class Execution:
@@ -88,6 +89,8 @@ class Execution:
             async with contextlib.AsyncExitStack() as stack:
                 stack.callback(self._worktrees.hold(opened.path))
                 pod = pod_like(spec, tree, self._services, note, stack)
+                if pod:
+                    note(f"It runs in a new container on the engine {pod.name}. {_NO_PORTS}")
                 if tree:
                     await self._make_ready(tree.agent_id, caller, pod)
                 like = state, tree, self._workspaces, caller, approver, network, stack

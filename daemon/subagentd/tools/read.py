@@ -11,6 +11,7 @@ from subagent_protocol.file_content import media_type
 from subagentd.policy.secrets import CONTEXT_CHARS
 from subagentd.tools import file_versions
 from subagentd.tools.base import READS, ToolError
+from subagentd.tools.file_changes import MAX_LOADED_BYTES
 from subagentd.tools.images import read_image
 from subagentd.tools.output import MAX_BYTES, MAX_LINES, decode, head, with_note
 from subagentd.tools.text_file import BLOCK_BYTES, is_utf8, require_text
@@ -57,7 +58,7 @@ async def _run(arguments: ReadArguments, workspace: LocalWorkspace) -> ToolOutpu
         output, seen = await asyncio.to_thread(_read, arguments, first, workspace)
     except FileNotFoundError:
         location = files.on_host(await asyncio.to_thread(files.resolve, arguments.path))
-        workspace.seen.read(location, file_versions.MISSING)
+        workspace.seen.read(files.names(arguments.path, location)[0], file_versions.MISSING)
         raise
     for name in seen.names:
         workspace.seen.read(name, seen.version, first, seen.next_line)
@@ -71,6 +72,9 @@ def _read(
     size = status.st_size
     try:
         version = file_versions.of_large_file(status) if size > BLOCK_BYTES else None
+        if version and workspace.files.original(location) != location:
+            # A copy's status is new in each call.
+            version = file_versions.by_content(os.pread(descriptor, MAX_LOADED_BYTES, 0))
         start = os.read(descriptor, BLOCK_BYTES)
         if kind := media_type(start):
             return read_image(descriptor, size, kind), _Seen()

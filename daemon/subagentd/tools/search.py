@@ -29,6 +29,8 @@ _BOOTSTRAP = (
 
 class Scope(NamedTuple):
     root: str
+    # It differs if the root is a copy of a pod's folder.
+    named: str
     is_folder: bool
     # The root as results show it: relative to the working folder if it is inside it.
     shown: str
@@ -52,7 +54,8 @@ class Scope(NamedTuple):
         if root == "/tmp":
             files.scratch()
         is_folder = stat.S_ISDIR(files.status(files.on_host(root)).st_mode)
-        shown = root.removeprefix(cwd).lstrip("/") if is_within(root, cwd) else root
+        named = files.original(root)
+        shown = named.removeprefix(cwd).lstrip("/") if is_within(named, cwd) else named
         marks = (files.on_host(os.path.join(each, ".git")) for each in lineage(root))
         one_path = files.one_path
         top = one_path.on_host(root) if one_path else root
@@ -64,6 +67,7 @@ class Scope(NamedTuple):
         path_rules = files.reading.path_rules
         return cls(
             root,
+            named,
             is_folder,
             shown,
             in_repository,
@@ -76,12 +80,12 @@ class Scope(NamedTuple):
 
     @property
     def spellings(self) -> list[str]:
-        return [os.path.join(self.root, ""), os.path.join(self.shown, "")]
+        return [os.path.join(self.named, ""), os.path.join(self.shown, "")]
 
     @property
     def argument(self) -> str:
         """The root for a program in the working folder. Files open sooner by a shorter path."""
-        return self.root if self.shown else "./"
+        return self.root if self.shown or self.named != self.root else "./"
 
     def show(self, relative: str) -> str:
         path = os.path.join(self.shown, relative) if relative else self.shown

@@ -67,6 +67,10 @@ class FileView:
         """The agent's name for a real path of the host's."""
         return one_path.in_sandbox(path) if (one_path := self.one_path) else path
 
+    def original(self, path: str) -> str:
+        """For a copy that a call works on, the path that it stands for. Else the path itself."""
+        return path
+
     def top_for(self, path: str) -> OpenFolder | None:
         """Where to start from, for a path of the host's that lies in an overlay."""
         top, layers = self.overlaid or (None, [])

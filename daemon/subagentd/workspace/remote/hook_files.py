@@ -1,7 +1,7 @@
 """A hook's scripts that the pod's tree must not supply: a guard's, and those in the user's home."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from subagentd.config.rules.definitions import Hook
@@ -27,9 +27,14 @@ class PodHook(NamedTuple):
                 yield entry._replace(path=place[1:])
 
 
-def plan(hook: Hook, checkout: str, home: str) -> PodHook:
-    """Blocks."""
+def plan(hook: Hook, checkout: str, home: str, travels: Callable[[str], bool]) -> PodHook:
+    """Blocks. `travels` says whether the pod's tree has a path."""
     files: dict[str, str] = {}
+
+    def may_go(path: str) -> bool:
+        """The agent can read these, and a hook's other files may hold its secrets."""
+        is_shared = is_within(path, checkout) and travels(os.path.relpath(path, checkout))
+        return is_shared or hook_scripts.is_script(path)
 
     def place_of(path: str) -> tuple[str, str] | None:
         if is_within(path, checkout):
@@ -40,20 +45,18 @@ def plan(hook: Hook, checkout: str, home: str) -> PodHook:
             top, folder = home, f"{_FOLDER}/home"
         else:
             return None
-        for each in _with_neighbours(path, top):
+        for each in _with_neighbours(path, top, may_go):
             files[folder + each.removeprefix(top)] = os.path.realpath(each)
         return folder, os.path.relpath(path, top)
 
     return PodHook(hook_scripts.moved(hook.command, checkout, home, place_of), files)
 
 
-def _with_neighbours(script: str, top: str) -> list[str]:
-    """A script in .claude/hooks often imports them. Elsewhere they could be anything."""
-    folder = f"{top}/.claude/hooks"
-    if not is_within(script, folder):
-        return [script]
+def _with_neighbours(script: str, top: str, may_go: Callable[[str], bool]) -> list[str]:
+    """A script in a folder of .claude often imports them. Elsewhere they could be anything."""
+    folder = hook_scripts.with_its_folder(script, top)
     paths = (os.path.join(at, name) for at, _, names in os.walk(folder) for name in names)
-    scripts = [path for path in paths if hook_scripts.is_script(path)][:_MAX_FILES]
+    scripts = [path for path in paths if may_go(path)][:_MAX_FILES]
     return [*scripts, *[script] * os.path.isfile(script)]
 
 

@@ -12,12 +12,15 @@ import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from subagent_protocol.patches import APPLY_PATCH, patch_in, paths_in
 from subagentd.config.rules.definitions import Rule
+from subagentd.policy.path_rules import PathRules
 from subagentd.policy.rules import is_within
 from subagentd.workspace.local.file_view import FileView
+from subagentd.workspace.local.rule_guard import left_out_of_searches
 from subagentd.workspace.remote.helper import change_sets, lookup
 from subagentd.workspace.remote.helper.tracker import parents
 from subagentd.workspace.remote.tree_sync import TreeSync
@@ -33,7 +36,11 @@ class FileCall:
     """Where those lead in the pod."""
     copies: str = ""
     """The scratch folder, which stands for the pod's root."""
+    links: set[str] = field(default_factory=set)
+    """Those of the given paths whose last part is one. Only a patch asks."""
     written: set[str] = field(default_factory=set)
+    sync: TreeSync | None = None
+    """Of the pod that the copies came from."""
 
     def in_pod(self, text: str) -> str:
         return (
@@ -95,15 +102,38 @@ class PodFileView(FileView):
 
     async def _find_in_pod(self, path: str, tool: str, call: FileCall, sync: TreeSync) -> None:
         root = self.in_shell(self.reading.root)
-        given = path if path.startswith("~") else os.path.join(self.cwd, path)
-        found, there = await sync.connection.call("locate", tuple[str, str], path=given)
+        given = path if f"{path}/".startswith("~/") else os.path.join(self.cwd, path)
+        locate = partial(sync.connection.call, "locate", tuple[str, str])
+        found, there = await locate(path=given)
         call.real[path] = real = _absolute(root, found)
+        if tool == APPLY_PATCH:
+            folder, name = os.path.split(given)
+            if _absolute(root, os.path.join((await locate(path=folder))[0], name)) != real:
+                call.links.add(path)
         if tool != "ls" and await asyncio.to_thread(self._belongs_to_tree, found, there, sync):
             call.places[path] = real
             return
         call.copies = call.copies or await asyncio.to_thread(self._new_folder)
-        call.places[path] = f"{call.copies}{real}"
+        call.places[path], call.sync = f"{call.copies}{real}", sync
         await sync.fetch(real, _WANTED.get(tool, lookup.CONTENTS), call.copies, lookup.LIMITS)
+        if rules := self.reading.path_rules:
+            await asyncio.to_thread(self._drop_denied, rules, tool, call.copies, real)
+
+    def _drop_denied(self, rules: PathRules, tool: str, copies: str, real: str) -> None:
+        """Blocks. Listings and searches filter by path, and no rule names that of a copy."""
+        unsearched = left_out_of_searches(rules, self._stood_for(real))
+        for folder, folders, files in os.walk(copies + real):
+            for names, is_folder in (folders, True), (files, False):
+                for copy in (os.path.join(folder, name) for name in names):
+                    path = self._stood_for(copy.removeprefix(copies))
+                    if rules.naming("deny", "Read", path, is_folder=is_folder) or (
+                        tool != "ls" and unsearched.matches(path, is_folder=is_folder)
+                    ):
+                        (shutil.rmtree if is_folder else os.unlink)(copy)
+
+    def _stood_for(self, real: str) -> str:
+        """The name by which rules know a path of the pod's."""
+        return one_path.on_host(real) if (one_path := self.one_path) else real
 
     def _belongs_to_tree(self, found: str, there: str, sync: TreeSync) -> bool:
         """Blocks. Both ends have it, or it is new to both, in a folder that they share."""
@@ -121,6 +151,22 @@ class PodFileView(FileView):
             call.written.add(target)
         return target
 
+    def is_link(self, path: str) -> bool:
+        call = _CALL.get()
+        return path in call.links if call and path in call.real else super().is_link(path)
+
+    def original(self, path: str) -> str:
+        call = _CALL.get()
+        if call and call.copies and is_within(path, call.copies):
+            return path.removeprefix(call.copies) or "/"
+        return path
+
+    def names(self, path: str, location: str) -> tuple[str, ...]:
+        """A copy's own is new in each call."""
+        if (real := self.original(location)) == location:
+            return super().names(path, location)
+        return (self.on_host(real),)
+
     def _absolute(self, path: str) -> str:
         call = _CALL.get()
         return (call and call.places.get(path)) or super()._absolute(path)
@@ -131,7 +177,8 @@ class PodFileView(FileView):
         """A copy is held to the rules for the paths that it stands for."""
         if (call := _CALL.get()) and path in call.real:
             given = os.path.normpath(super()._absolute(path))
-            way = (*way, self.on_host(given), self.on_host(call.real[path]))
+            pods = given, call.real[path]
+            way = (*way, *map(self.on_host, pods), *map(self._stood_for, pods))
         return super()._rules_on_the_way(path, way, writes, by_program)
 
 
