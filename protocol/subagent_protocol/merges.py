@@ -14,9 +14,10 @@ How = Literal["fastForward", "merge", "squash", "alreadyMerged", "pullRequest"]
 class MergeOptions(Params, kw_only=True):
     """`into` defaults to what is checked out where the agent was spawned.
 
-    `check` replaces the agents' own checks and the project's. `force` takes the work of a run that
-    did not succeed, and conflict markers. `approveAll` lets checks and hooks run where the sandbox
-    does not work. `noVerify` skips the git hooks.
+    `check` replaces the agents' own checks and the project's, and work that stays out keeps it for
+    the next merge. `force` takes the work of a run that did not succeed, and conflict markers.
+    `approveAll` lets checks and hooks run where the sandbox does not work. `noVerify` skips the
+    git hooks.
     """
 
     into: Label | None = None

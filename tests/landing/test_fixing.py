@@ -38,6 +38,20 @@ async def test_a_conflict_is_handed_over_in_the_files(rpc, repo):
     assert (repo / "README.md").read_text() == "both\n" and git(repo, "status", "-s") == ""
 
 
+async def test_work_that_stayed_out_keeps_its_check_until_it_lands(rpc, repo):
+    mends = (*writes({"a.test": "green"}), DONE)
+    await author(rpc, *writes({"a.test": "red"}), DONE, DONE, *mends, *writes({"a.test": "red"}))
+    why = (await merge_all(rpc, "a", check=CHECK, squash=True))["a"]["stayedOut"]
+    assert "--fix --squash` asks" in why["message"]
+    assert kinds(await merge_all(rpc, "a")) == {"a": "checkFailed"}
+    assert "merged" in (await merge_all(rpc, "a", fix=True))["a"]
+    assert (repo / "a.test").read_text() == "green" and len(rpc.seen("resumed")) == 2
+
+    await rpc.call("agents.resume", id="a", prompt="More.")
+    await rpc.call("agents.wait", id="a")
+    assert "Nothing was checked" in str((await merge_all(rpc, "a"))["a"]["merged"]["notes"])
+
+
 async def test_it_gives_up_after_two_tries(rpc, repo):
     await author(rpc, *writes({"a.test": "red"}))
     results = await merge_all(rpc, "a", fix=True, check=CHECK)

@@ -29,12 +29,12 @@ class Failure(NamedTuple):
 
 
 def check_for(candidate: Candidate, settings: SettingsManager) -> MergeCheck | None:
-    """The option's, else the agent's own, else the project's. Raises RpcError."""
+    """The option's or an earlier try's, else the agent's, else the project's. Raises RpcError."""
     record, plan = candidate.state.record, candidate.plan
     projects = settings.current(record.project).check
     top = record.project if is_within(record.project, plan.origin) else plan.origin
     at_top = os.path.relpath(top, plan.origin)
-    if command := candidate.options.check:
+    if command := candidate.options.check or candidate.state.progress.merge_check:
         return MergeCheck(command, at_top)
     if record.check and not candidate.state.spec.default_check:
         own = record.check.command, os.path.relpath(plan.cwd, plan.root)

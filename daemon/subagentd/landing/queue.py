@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import shlex
 from collections import defaultdict
 from collections.abc import Coroutine, Mapping
 from itertools import takewhile
@@ -133,6 +134,8 @@ class MergeQueue:
             for note in verdict.notes:
                 state.note(note)
         else:
+            if isinstance(verdict, Mendable) and entry.order.options.check:
+                state.keep_merge_check(entry.order.options.check)
             state.set_landing(_left_out(state, entry.order.target, verdict))
             state.emit(events.MERGE_FAILED, stayed_out(verdict))
 
@@ -227,11 +230,11 @@ class MergeQueue:
         await self._join([entry])
 
     async def _send_back(self, candidate: Candidate, target: Target, fault: Mendable) -> None:
-        entry, order, record = candidate.entry, candidate.entry.order, candidate.state.record
+        entry, order = candidate.entry, candidate.entry.order
         if entry.verdict.done():
             return
         if not order.options.fix:
-            why_not = f"`subagent merge {record.id} --fix` asks the agent to mend that."
+            why_not = f"`{_fix_command(order)}` asks the agent to mend that."
         elif order.fixes >= fixing.MAX_FIXES:
             why_not = f"The agent has tried {order.fixes} times to mend that."
         elif cap := candidate.state.progress.spent.reached(candidate.state.spec.caps):
@@ -294,6 +297,14 @@ def _left_out(state: RunState, target: Target | None, error: RpcError) -> Landin
         error.message,
         mendable=isinstance(error, Mendable) and fixing.can_be_asked(state),
     )
+
+
+def _fix_command(order: Order) -> str:
+    """With the options that say where and how the work lands."""
+    options = order.options
+    flags = {f"--into={options.into}": options.into, "--squash": options.squash, "--pr": options.pr}
+    given = (flag for flag, value in flags.items() if value)
+    return shlex.join(["subagent", "merge", order.agent, "--fix", *given])
 
 
 def _extended(fault: Mendable, sentence: str) -> Mendable:

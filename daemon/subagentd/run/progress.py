@@ -97,6 +97,8 @@ class Progress(Wire, kw_only=True):
     """That of the repository's refs then."""
     messages: tuple[str, ...] = field(default=(), name="commitMessages")
     """Of the runs whose work has not landed: the first one's commit message, and later subjects."""
+    merge_check: str | UnsetType = UNSET
+    """The `check` option of a merge that left its work out. It holds until the work lands."""
 
     order: int = 0
     """Its place in the queue."""
@@ -164,4 +166,5 @@ class Progress(Wire, kw_only=True):
             saved_content=self.saved_content,
             refs_stamp=self.refs_stamp,
             messages=self.messages,
+            merge_check=self.merge_check,
         )

@@ -429,23 +429,27 @@ class RunState:
         self.progress.messages = (*earlier, subject_of(message) if earlier else message)
         self._save()
 
+    def keep_merge_check(self, command: str) -> None:
+        self.progress.merge_check = command
+        self._save()
+
     def set_landing(self, landing: Landing | None) -> None:
         self.record.landing, self.progress.refs_stamp = landing, None
         if not (landing and landing.is_open):
             self._store.overlaps.clear(self.record.id)
-        self._forget_landed_messages()
+        self._forget_landed_work()
         self._updated()
 
-    def _forget_landed_messages(self) -> None:
+    def _forget_landed_work(self) -> None:
         landing = self.record.landing
         if landing and not landing.is_open:
-            self.progress.messages = ()
+            self.progress.messages, self.progress.merge_check = (), UNSET
 
     def set_saved_work(self, landing: Landing | None, found: Standing, stamp: str) -> None:
         assert self.spec.tree
         is_news, self.record.landing = landing != self.record.landing, landing
         self.progress.saved_content, self.progress.refs_stamp = found.content, stamp
-        self._forget_landed_messages()
+        self._forget_landed_work()
         files = found.files if landing and landing.is_open else []
         self._store.overlaps.set_files(self.record, self.spec.tree.git_dir, files)
         self._save()
