@@ -21,6 +21,14 @@ async def test_a_failure_carries_output_and_status(refusal):
     assert "not found" in await refusal("bash", command="--version")
 
 
+async def test_a_program_that_only_the_project_has_is_pointed_out(call, refusal, folder):
+    assert (await refusal("bash", command="own-linter")).endswith("[Exit status 127.]")
+    (folder / "node_modules/.bin").mkdir(parents=True)
+    (folder / "node_modules/.bin/own-linter").touch()
+    assert "has node_modules/.bin/own-linter." in await refusal("bash", command="own-linter")
+    assert "has node_modules/.bin/own-linter." in await call("bash", command="own-linter | tail")
+
+
 async def test_what_a_command_prints_as_it_is_ended_is_kept(refusal):
     command = "trap 'echo stuck in step 2; exit' TERM; sleep 600 & wait"
     assert (await refusal("bash", command=command, timeout=0.5)).startswith("stuck in step 2\n")

@@ -35,8 +35,9 @@ async def prepare(
     parts = [f"Your work could not land on {target.name}, whose latest commits you now have."]
     if conflicts:
         parts.append(
-            f"They conflict with your changes in {listed(conflicts, _LISTED_FILES)}. Settle each "
-            "conflict so that both sides keep their purpose, and leave no conflict marker."
+            f"They conflict with your changes in {listed(conflicts, _LISTED_FILES)}. The conflict "
+            "markers are committed, so `git status` does not show them. Edit the files so that "
+            "both sides keep their purpose, and leave no marker."
         )
     if fault.kind is not ErrorKind.conflict or not conflicts:
         parts.append(f"{fault.message} Mend the cause, not the check.")

@@ -16,6 +16,7 @@ from subagentd.policy.hosts import Target, parse_target
 from subagentd.tools.base import CHANGES, ToolError
 from subagentd.tools.capture import Capture
 from subagentd.tools.output import valid, with_note
+from subagentd.tools.project_programs import missing_program, where_is
 from subagentd.tools.sandbox_hints import hint, suspect_lines
 from subagentd.tools.typed import MAX_WHY, Arguments, LocalTool, TypedTool
 from subagentd.workspace.local.workspace import LocalWorkspace
@@ -91,6 +92,8 @@ async def _run(arguments: BashArguments, workspace: LocalWorkspace) -> str:
         advice = await _advice(arguments, output, workspace, status != 0, bool(refused))
         if advice:
             note_denial(workspace.approver, advice, f"bash {arguments.command}")
+    if is_local and not advice and (program := missing_program(output)):
+        advice = await asyncio.to_thread(where_is, workspace.files, program)
     if status == 0 and not breach:
         return with_note(output, advice) if advice else output or "[No output.]"
     if status is None:

@@ -18,7 +18,7 @@ _MAX_DEPTH = 100
 
 def suggestion(files: FileView, path: str) -> str:
     """Empty unless the path is missing, and another is like it."""
-    if path.count("/") > _MAX_DEPTH or _exists(files, path):
+    if path.count("/") > _MAX_DEPTH or exists(files, path):
         return ""
     found = _spellings(files, path)
     if not found and path.strip() not in ("", path):
@@ -37,7 +37,7 @@ def refuse_near_twin(files: FileView, path: str) -> None:
         "/".join([folder + name, *parts[have + 1 :]])
         for name in _names_like(files, folder, parts[have])
     ]
-    if not twins and path.strip() not in ("", path) and _exists(files, path.strip()):
+    if not twins and path.strip() not in ("", path) and exists(files, path.strip()):
         twins = [path.strip()]
     if twins:
         raise ToolError(
@@ -63,7 +63,7 @@ def _spellings(files: FileView, path: str) -> list[str]:
         found = [each for each in candidates if _leads_on(files, each or "/")][:_MAX_SUGGESTED]
         if not (folders := [f"{each}/" for each in found]):
             break
-    return [each for each in found if _exists(files, each)]
+    return [each for each in found if exists(files, each)]
 
 
 def _names_like(files: FileView, folder: str, wanted: str) -> list[str]:
@@ -71,7 +71,7 @@ def _names_like(files: FileView, folder: str, wanted: str) -> list[str]:
         with suppress_unless_shortage(), contextlib.suppress(Denied):
             names = files.list_folder(folder or ".")
             alike = (name for name in names if name != wanted and _loosely(name) == key)
-            return sorted(name for name in alike if _exists(files, folder + name))
+            return sorted(name for name in alike if exists(files, folder + name))
     return []
 
 
@@ -86,10 +86,10 @@ def _leads_on(files: FileView, path: str) -> bool:
             files.resolve(path)
         except PrivatePath:
             return True
-    return _exists(files, path)
+    return exists(files, path)
 
 
-def _exists(files: FileView, path: str) -> bool:
+def exists(files: FileView, path: str) -> bool:
     """Not if it is hidden, or a link to what is."""
     with suppress_unless_shortage(), contextlib.suppress(Denied):
         seen = files.resolve(path)
