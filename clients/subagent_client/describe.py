@@ -79,12 +79,13 @@ def diffstat(stat: Diffstat) -> str:
 def approval(asked: Approval) -> str:
     """The command is never shortened: what is approved must be seen."""
     command = "".join(f"\n    {line}" for line in asked.command.split("\n"))
-    return f"asks to {_wish(asked)}. {one_line(asked.why, 500)}{command}"
+    why = f" Reason: {one_line(asked.why, 500)}" if asked.why.strip() else ""
+    return f"asks to {_wish(asked)}.{why}{command}"
 
 
 def _wish(asked: Approval) -> str:
     if asked.path:
-        return f"read {_whole(asked.path)} and all below it, for this"
+        return f"read {_whole(asked.path)} and all below it, for this call"
     if asked.host:
         verb = "let this reach" if asked.permission == "host" else "fetch this from"
         return f"{verb} {_whole(asked.host)}"

@@ -87,7 +87,7 @@ async def test_a_childs_denial_is_on_its_parents_record_and_outlasts_a_resume(da
     [note] = (await rpc.wait(agent))["notes"]
     assert note == (
         f"Denied: ({asked['agentId']}) The user refused. "
-        "It asked for (unsandboxed): install-it They said: No."
+        "It asked for (unsandboxed): install-it (they said: No.)"
     )
     assert "install-it" in (await rpc.tool_results(agent))[0]["content"]
 

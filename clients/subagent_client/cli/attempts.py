@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from subagent_client import describe
-from subagent_client.cli.approval_notices import announce_approvals
 from subagent_client.cli.ci import in_ci
 from subagent_client.cli.keys import has_the_terminal
 from subagent_client.cli.prompter import prompt as ask_line
 from subagent_client.cli.removal import remove_each
+from subagent_client.cli.request_notices import announce_requests
 from subagent_client.client import Client
 from subagent_client.describe_merges import is_queued
 from subagent_client.describe_rows import exact_cost
@@ -49,7 +49,7 @@ async def run_attempts(
         records = await _at_same_task(client, await asyncio.shield(accepted))
         _print_start(records)
         ids = {record.id for record in records}
-        async with announce_approvals(client, lambda record: record.id in ids, output.note):
+        async with announce_requests(client, lambda record: record.id in ids, output.note):
             await asyncio.gather(*map(wait, ids))
     except asyncio.CancelledError:
         interrupted, records = True, await _at_same_task(client, await accepted)

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
 from subagent_client import describe, describe_merges
-from subagent_client.cli.approval_notices import announce_approvals
 from subagent_client.cli.ci import in_ci
+from subagent_client.cli.request_notices import announce_requests
 from subagent_client.client import Client
 from subagent_client.describe_merges import is_queued
 from subagent_client.display import output
@@ -107,7 +107,7 @@ async def watch_merges(
     screen.status = "In the merge queue"
     async with (
         client.subscribe(events=_EVENTS, after=after) as stream,
-        announce_approvals(client, lambda record: record.id in ids, screen.print),
+        announce_requests(client, lambda record: record.id in ids, screen.print),
     ):
         reading = asyncio.create_task(watch.read(stream))
         client.notify = screen.print

@@ -85,8 +85,13 @@ def text_argument(
     def resolve(ctx: click.Context, param: click.Parameter, value: str | None) -> str:
         if ctx.resilient_parsing or ctx.params.get("workflow"):  # a workflow has its own prompts
             return value or ""
-        if value == "-" or (value is None and not sys.stdin.isatty()):
+        each = ctx.params.get("each") if value is None else None
+        if value == "-" or (
+            value is None and each is not sys.stdin.buffer and not sys.stdin.isatty()
+        ):
             value = read_stdin(if_image)
+        if each and not value:  # each line is a whole prompt
+            return "{}"
         if not value or value.isspace():
             raise click.UsageError(f"Give a {name}, as an argument or on stdin.", ctx)
         return value

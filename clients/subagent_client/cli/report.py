@@ -3,9 +3,12 @@
 from msgspec import UNSET
 
 from subagent_client import describe, describe_merges
+from subagent_client.client import Client
 from subagent_client.display import output
 from subagent_client.display.output import ExitStatus
 from subagent_client.pending import answer_command
+from subagent_protocol import methods
+from subagent_protocol.params import AgentRef
 from subagent_protocol.records import AgentRecord, Reason
 
 
@@ -34,12 +37,26 @@ def exit_status(record: AgentRecord) -> ExitStatus:
     return ExitStatus.OK if record.status.succeeded and not is_left_out else ExitStatus.FAILED
 
 
+async def print_changes(client: Client, record: AgentRecord) -> None:
+    """Those made in the person's own files. Work on a branch is in the record."""
+    if record.worktree or not record.tool_uses:
+        return
+    totals = (await client.call(methods.DIFF, AgentRef(id=record.id))).diffstat
+    if totals.files:
+        output.note(f"It has changed your files: {describe.diffstat(totals)}.")
+        output.note(
+            f"To review that: subagent diff {record.id}; to take it back: subagent undo {record.id}"
+        )
+
+
 def print_landing(record: AgentRecord) -> None:
     landing = record.landing
     if landing and (record.has_landed or describe_merges.is_queued(record)):
         output.note(f"It is {describe_merges.landing(landing)}{'' if landing.url else '.'}")
     elif landing and landing.reason:
         output.note(f"It stayed out: {landing.reason}")
+    elif not record.status.succeeded:  # a merge would refuse it
+        output.note(f"To review it: subagent diff {record.id}")
     else:
         output.note(
             f"To review it: subagent diff {record.id}; to take it: subagent merge {record.id}"

@@ -19,7 +19,7 @@ function how({ permission }: Approval): string {
 
 /** What follows "asks to". Show the whole `command` beside it. */
 export function approvalWish(asked: Approval): string {
-  if (asked.path) return `read ${whole(asked.path)} and all below it, for this`;
+  if (asked.path) return `read ${whole(asked.path)} and all below it, for this call`;
   if (asked.host) {
     return `${asked.permission === "host" ? "let this reach" : "fetch this from"} ${whole(asked.host)}`;
   }

@@ -87,6 +87,8 @@ def _open_work(record: AgentRecord) -> str:
         return f"Its work stayed out. {record.landing.reason}"
     assert record.worktree
     stat = record.worktree.diffstat
+    if record.landing and not stat.files:
+        return "It takes back work that has landed, once you merge it."
     size = f"{stat.files} file{'s' * (stat.files != 1)}, +{stat.insertions} -{stat.deletions}."
     return f"{size} {record.result or ''}"
 

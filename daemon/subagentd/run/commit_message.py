@@ -22,6 +22,8 @@ _EMPHASIS = re.compile(r"(?<![\w*/`])\*\*(?=[^\s/])(.+?)\*\*(?![*/])")
 _WRAPPED = re.compile(r"([*_`\"])([^*_`\"]+)\1")
 _LABEL = re.compile(
     r"(?i)(?:(?:final )?(?:summary|report|result)(?: of (?:the )?changes)?|changes(?: made)?"
+    r"|here(?: is|['\u2019]s) (?:a (?:\w+ )?summary(?: of (?:what I \w+|(?:the |my )?changes))?"
+    r"|what I \w+)"
     r"|subject|title|commit message|tl;dr|(?:all )?done|finished|ok|(?:task )?completed?)"
     r"(?:\s*[:.!]+(?:\s+|$)|\s+[\u2013\u2014-]\s+|$)"
 )

@@ -192,7 +192,7 @@ class Requests:
 
     def _note_answer(self, need: Need, answer: ApprovalAnswered) -> None:
         why_not = _WHY_NOT.get(answer.by, "The user refused")
-        said = f" They said: {answer.message}" if answer.message else ""
+        said = f" (they said: {answer.message})" if answer.message else ""
         self._state.note(_note_on(need, why_not) + said)
 
     async def _ask_in_turn(self, need: Need, why: str) -> ApprovalAnswered | None:

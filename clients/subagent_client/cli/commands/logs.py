@@ -6,9 +6,9 @@ from collections.abc import Callable
 import click
 
 from subagent_client import describe, pi_export
-from subagent_client.cli.approval_notices import announce_approvals
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.cli.report import print_notices
+from subagent_client.cli.request_notices import announce_requests
 from subagent_client.client import Client
 from subagent_client.display import output
 from subagent_client.display.choose_screen import screen_for
@@ -53,7 +53,7 @@ async def logs(
         output.exit_when_unread()
         client.notify = screen.print_note
         with screen:
-            async with announce_approvals(
+            async with announce_requests(
                 client, lambda each: each.id == record.id, screen.print_note
             ):
                 record = await log.follow()

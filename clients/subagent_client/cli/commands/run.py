@@ -17,6 +17,7 @@ from subagent_client.cli.progress import Progress
 from subagent_client.cli.prompter import Prompter
 from subagent_client.cli.report import (
     exit_status,
+    print_changes,
     print_landing,
     print_notes,
     print_notices,
@@ -59,7 +60,7 @@ async def run(client: Client, prompt: str, as_json: bool, **options: Any) -> int
 @click.option(
     "--each",
     type=click.File("rb"),
-    help="One agent for each line of this file, put where PROMPT has {}.",
+    help="One agent for each line of this file: its prompt, or put where PROMPT has {}.",
 )
 @with_client("always", lasting=True)
 async def spawn(
@@ -170,6 +171,8 @@ async def _follow_foreground(
     # The result is out, so a daemon that has left since, as after a drain, is no failure.
     with contextlib.suppress(DaemonUnavailable, RpcError):
         await client.get(record.id)  # marks it as read
+        if not as_json:
+            await print_changes(client, record)
         if not (interrupted or as_json):
             await offer_to_save_key(client, await accepted)
     return output.ExitStatus.INTERRUPTED if interrupted else exit_status(record)

@@ -49,6 +49,7 @@ async def undo(
         output.result("\n".join(undone.files))
         undid = f"Undid {files}. The same command again, or --redo, takes that back."
         output.note(f"Took back the last undo, in {files}." if undone.redone else undid)
+        await _say_where(client, agent)
     else:
         output.note("No undo to take back." if redo else "Nothing to undo.")
     if undone.kept and not as_json:
@@ -58,3 +59,13 @@ async def undo(
             f"No checkpoint has these, so they are not undone: {', '.join(undone.left_out)}"
         )
     return output.ExitStatus.FAILED if undone.left_out else output.ExitStatus.OK
+
+
+async def _say_where(client: Client, agent: str) -> None:
+    """Or someone who has merged the work would take it to be gone from their own branch."""
+    record = await client.get(agent)
+    if record.worktree and record.landing and record.landing.is_open:
+        output.note(
+            f"Only {record.worktree.branch} has changed. "
+            f"To bring that into your branch: subagent merge {record.id}"
+        )

@@ -7,10 +7,10 @@ from typing import Literal
 
 import click
 
-from subagent_client.cli.approval_notices import announce_approvals
 from subagent_client.cli.merge_watch import after_landing
 from subagent_client.cli.options import json_option, with_client
 from subagent_client.cli.report import report
+from subagent_client.cli.request_notices import announce_requests
 from subagent_client.cli.workflow_report import report_run
 from subagent_client.client import Client
 from subagent_client.describe_merges import is_queued
@@ -66,7 +66,7 @@ async def wait(
     ids = {record.id for record in records}
     headed, lands = len(waits) > 1, any(record.auto_merge for record in records)
     try:
-        async with announce_approvals(client, lambda record: record.id in ids, output.note):
+        async with announce_requests(client, lambda record: record.id in ids, output.note):
             if not lands:
                 return max([_print_result(await one, headed, as_json) for one in waits])
             records = [await one for one in waits]
@@ -88,7 +88,7 @@ async def print_group(
     def is_member(record: AgentRecord) -> bool:
         return record.group == group and projects in ([], [record.project])
 
-    async with announce_approvals(client, is_member, output.note):
+    async with announce_requests(client, is_member, output.note):
         until: Literal["any", "all"] = "any" if first else "all"
         state = await client.wait_for_group(group, until=until, timeout_ms=timeout_ms)
     members = list(reversed(await client.list(group=group)))
