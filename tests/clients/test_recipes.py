@@ -1,14 +1,10 @@
 """The scripts of docs/teams.md, run by a shell against a model that plays along."""
 
-import asyncio
-import json
 import re
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
 
 import pytest
 
-from tests.support.cli import finish
 from tests.support.model import call, steps
 from tests.support.repo import git, write_files
 
@@ -21,30 +17,11 @@ def fix(content):
     return steps(call("write", path="answer", content=content))
 
 
-@pytest.fixture
-async def shell(daemon, rpc, repo, model):
-    """Runs a script. `scripts` says what the model does when a task holds certain words."""
+@pytest.fixture(autouse=True)
+def failing_test(repo):
     write_files(repo, {"Makefile": "test:\n\tgrep -q right answer\n"})
     git(repo, "add", ".")
     git(repo, "commit", "-qm", "a failing test")
-    await rpc.call("settings.set", key="sandbox", value="off")
-    answer = model.complete
-
-    async def run(script, scripts):
-        async def complete(api, body, *rest):
-            for words, directive in scripts.items():
-                body = body.replace(words.encode(), json.dumps(directive)[1:-1].encode(), 1)
-            await answer(api, body, *rest)
-
-        model.complete = complete
-        process = await asyncio.create_subprocess_exec(
-            "sh", "-ec", script, cwd=repo, env=daemon.env, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
-        )
-        done = await finish(process)
-        assert done.status == 0, done.err
-        return done
-
-    return run
 
 
 async def test_review_in_parallel_then_fix(shell, repo, rpc):
