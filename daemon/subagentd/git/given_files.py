@@ -139,8 +139,8 @@ def given_notice(plan: TreePlan) -> str:
     if not (given := TreeNotes(plan.root).given()):
         return ""
     return (
-        f"You have your own copy of these ignored paths of the user's: {listed(given)}. What was "
-        "built there may come from other sources, so build again before you rely on it."
+        f"You have your own copy of these ignored paths of the user's: {listed(given)}. Use the "
+        "packages there as they are, but build output may be stale."
     )
 
 
