@@ -1,24 +1,36 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST_PYTHON ?= 3.11
+NEWEST_PYTHON ?= 3.14
 PARALLEL := -n auto --maxprocesses 8 --dist worksteal
 PACKAGES := $(wildcard clients/*/package.json)
 TYPES := clients/typescript/src/protocol.generated.ts
 SOURCES := '*/src/**/*.ts' '!**/*.generated.ts'
 
-.PHONY: demo test test-all lint format docs bench clean extensions pi vscode lint-extensions format-extensions
+.PHONY: demo test test-all test-lowest test-newest lint format docs bench clean extensions pi vscode lint-extensions format-extensions
 
 demo: $(VENV)/.installed
 	$(BIN)/subagent demo
 
 # Without bytecode, each worker would compile the tests and all that they import.
-test test-all $(VENV)/.compiled: export PYTHONDONTWRITEBYTECODE :=
+test test-all test-lowest test-newest $(VENV)/.compiled: export PYTHONDONTWRITEBYTECODE :=
 
 test: $(VENV)/.compiled
 	$(BIN)/pytest -q $(PARALLEL) -m 'not slow' $(ARGS)
 
 test-all: $(VENV)/.compiled $(VENV)/.installed-test-all
 	$(BIN)/pytest -q $(PARALLEL) $(ARGS)
+
+# The quick tests, with the lowest releases that pyproject.toml allows, and on the newest Python.
+test-lowest: RESOLUTION := --resolution lowest-direct
+test-lowest: OTHER_PYTHON := $(OLDEST_PYTHON)
+test-newest: OTHER_PYTHON := $(NEWEST_PYTHON)
+test-lowest test-newest: test-%: $(VENV)/.installed-test-all
+	rm -rf $(VENV)-$*
+	$(BIN)/uv venv -q --python $(OTHER_PYTHON) $(VENV)-$*
+	$(BIN)/uv pip install -q --python $(VENV)-$* --compile-bytecode $(RESOLUTION) -e '.[test,test-all]'
+	$(VENV)-$*/bin/pytest -q $(PARALLEL) -m 'not slow' $(ARGS)
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .
@@ -51,7 +63,7 @@ format-extensions: clients/node_modules/.installed
 	cd clients && npx prettier --log-level warn --write $(SOURCES)
 
 clean:
-	rm -rf $(VENV) dist clients/node_modules clients/*/node_modules clients/*/dist $(TYPES)
+	rm -rf $(VENV) $(VENV)-lowest $(VENV)-newest dist clients/node_modules clients/*/node_modules clients/*/dist $(TYPES)
 
 clients/node_modules/.installed: clients/package.json $(PACKAGES)
 	cd clients && npm install --loglevel error
