@@ -16,6 +16,8 @@ from subagentd.store.reserve import DiskReserve
 log = logging.getLogger(__name__)
 
 MAX_SOCKET_PATH = 103
+# Not socket.SOMAXCONN, which is 128 in a Python that was built for old systems too.
+MAX_WAITING_CLIENTS = 4096
 PATIENCE_SECONDS = 1.0
 
 
@@ -153,7 +155,7 @@ class Instance:
             listener = on_failure.enter_context(socket.socket(socket.AF_UNIX))
             listener.bind(os.fspath(path))
             path.chmod(0o600)  # no one can connect before it listens
-            listener.listen(socket.SOMAXCONN)
+            listener.listen(MAX_WAITING_CLIENTS)
             bound = path.stat()
             on_failure.pop_all()
         if path != self.path:
