@@ -80,4 +80,4 @@ def test_a_missing_library_names_its_extra(name):
         f"sys.exit(main({name!r}, 'x'))"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.returncode == 1 and f"pip install 'subagentd[{name}]'" in done.stdout
+    assert done.returncode == 1 and f"uv tool install --reinstall '.[{name}]'" in done.stdout

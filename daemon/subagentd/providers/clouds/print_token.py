@@ -33,8 +33,8 @@ def main(cloud: str, argument: str) -> int:
             token = {"azure": _azure, "bedrock": _bedrock, "vertex": _vertex}[cloud](argument)
     except ImportError as error:
         print(
-            f"Its library is not installed ({error}). Install subagentd with the extra that has"
-            f" it, such as with `pip install 'subagentd[{cloud}]'` in {sys.prefix}"
+            f"Its library is not installed ({error}). In your clone of subagentd, run"
+            f" `uv tool install --reinstall '.[{cloud}]'`, naming any other extra that you use too."
         )
     except Exception as error:
         print(str(error)[:4000] or type(error).__name__)
