@@ -43,6 +43,8 @@ async def test_work_that_stayed_out_keeps_its_check_until_it_lands(rpc, repo):
     await author(rpc, *writes({"a.test": "red"}), DONE, DONE, *mends, *writes({"a.test": "red"}))
     why = (await merge_all(rpc, "a", check=CHECK, squash=True))["a"]["stayedOut"]
     assert "--fix --squash` asks" in why["message"]
+    [item] = (await rpc.call("inbox.list"))["items"]
+    assert "--fix --into=main --squash" in item["command"]
     assert kinds(await merge_all(rpc, "a")) == {"a": "checkFailed"}
     assert "merged" in (await merge_all(rpc, "a", fix=True))["a"]
     assert (repo / "a.test").read_text() == "green" and len(rpc.seen("resumed")) == 2

@@ -101,7 +101,8 @@ def _take_work(record: AgentRecord) -> str:
         into = [f"--into={landing.into}"] if landing.into else []
         if landing.state == "conflict" and not landing.mendable:
             return _command("diff", record.id)
-        return _command("merge", *["--fix"] * landing.mendable, *into, record.id)
+        how = (f"--{name}" for name in landing.asked_for or ())
+        return _command("merge", *["--fix"] * landing.mendable, *into, *how, record.id)
     if record.attempt and record.group:  # only one of them should land
         compare = _command("compare", *_operand(record.group))
         return f"(cd {shlex.quote(record.project)} && {compare})"

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.merges import Merged, MergeOptions
@@ -34,6 +34,12 @@ class Order(Wire):
     unattended: bool = False
     stop_on_disconnect: bool = False
     """These two are as for the run or the workflow that asked for the merge."""
+
+    @property
+    def asked_for(self) -> list[Literal["squash", "pr"]]:
+        """The options that say how the work lands, which another try must repeat."""
+        names: tuple[Literal["squash", "pr"], ...] = ("squash", "pr")
+        return [name for name in names if getattr(self.options, name)]
 
 
 class Entry:

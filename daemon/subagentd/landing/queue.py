@@ -9,6 +9,7 @@ from collections.abc import Coroutine, Mapping
 from itertools import takewhile
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.json import decode
 
 from subagent_protocol import events
@@ -136,7 +137,7 @@ class MergeQueue:
         else:
             if isinstance(verdict, Mendable) and entry.order.options.check:
                 state.keep_merge_check(entry.order.options.check)
-            state.set_landing(_left_out(state, entry.order.target, verdict))
+            state.set_landing(_left_out(state, entry.order, verdict))
             state.emit(events.MERGE_FAILED, stayed_out(verdict))
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
@@ -285,26 +286,25 @@ def stayed_out(error: RpcError) -> StayedOut:
     )
 
 
-def _left_out(state: RunState, target: Target | None, error: RpcError) -> Landing | None:
+def _left_out(state: RunState, order: Order, error: RpcError) -> Landing | None:
     record = state.record
     if not (record.worktree and record.worktree.branch):
         return None
     is_conflict = isinstance(error, Mendable) and error.kind is ErrorKind.conflict
     return Landing(
         "conflict" if is_conflict else "unmerged",
-        target.name if target else None,
+        order.target.name if order.target else None,
         None,
         error.message,
         mendable=isinstance(error, Mendable) and fixing.can_be_asked(state),
+        asked_for=order.asked_for or UNSET,
     )
 
 
 def _fix_command(order: Order) -> str:
-    """With the options that say where and how the work lands."""
-    options = order.options
-    flags = {f"--into={options.into}": options.into, "--squash": options.squash, "--pr": options.pr}
-    given = (flag for flag, value in flags.items() if value)
-    return shlex.join(["subagent", "merge", order.agent, "--fix", *given])
+    into = [f"--into={order.options.into}"] if order.options.into else []
+    how = (f"--{name}" for name in order.asked_for)
+    return shlex.join(["subagent", "merge", order.agent, "--fix", *into, *how])
 
 
 def _extended(fault: Mendable, sentence: str) -> Mendable:
