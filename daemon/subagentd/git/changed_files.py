@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 from subagent_protocol.worktrees import ChangedFile, ChangedFiles
 from subagentd.git import partial_clone, submodules
-from subagentd.git.command import Git, joined
+from subagentd.git.command import GITLINK, Git, joined
 from subagentd.git.tree_state import TreeState
 from subagentd.util.unicode import valid_text
 
 MAX_FILES = 1000
 MAX_FILE_BYTES = 2 << 20
 MAX_TOTAL_BYTES = 8 << 20
-_ABSENT, _PLAIN, _SUBMODULE = "000000", "100644", "160000"
+_ABSENT, _PLAIN = "000000", "100644"
 
 
 class _Side(NamedTuple):
@@ -25,7 +25,7 @@ class _Side(NamedTuple):
 
     @property
     def is_blob(self) -> bool:
-        return self.mode not in (_ABSENT, _SUBMODULE)
+        return self.mode not in (_ABSENT, GITLINK)
 
 
 def changed_files(
@@ -97,4 +97,4 @@ def _file(folder: str, old: _Side, new: _Side, contents: dict[str, bytes] | None
 def _text(side: _Side, contents: dict[str, bytes]) -> str | None:
     if side.is_blob:
         return contents[side.object].decode(errors="replace")
-    return f"Subproject commit {side.object}\n" if side.mode == _SUBMODULE else None
+    return f"Subproject commit {side.object}\n" if side.mode == GITLINK else None

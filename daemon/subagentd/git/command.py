@@ -59,6 +59,9 @@ _SKIPPED_PATH = re.compile("^(warning: could not open directory|Ignoring path) "
 # These repeat a filter's command line, sandbox and all. Other lines name the filter and the file.
 _FILTER_COMMAND = re.compile(r"^error: .*(external filter|for subprocess) '.*\n?", re.M)
 
+GITLINK = "160000"
+"""The mode of a submodule's entry."""
+
 Input = bytes | IO[bytes] | None
 
 
@@ -229,6 +232,14 @@ class Git:
 
     def tree_of(self, commit: str) -> str:
         return self("rev-parse", f"{commit}^{{tree}}")
+
+    def path_of(self, name: str) -> str:
+        """Where git keeps one of its own files, such as `index`."""
+        return self("rev-parse", "--path-format=absolute", "--git-path", name)
+
+    def set_entries(self, entries: Iterable[str]) -> None:
+        """In the index. Each is `MODE OBJECT`, a tab and a path."""
+        self("update-index", "-z", "--index-info", stdin=joined(entries))
 
     def is_ancestor(self, old: str, new: str) -> bool:
         return old == new or self.attempt("merge-base", "--is-ancestor", old, new)[0] == 0

@@ -151,7 +151,7 @@ def cleaned_tree(git: Git, excluded: ExcludedPaths, tree: str, parents: list[str
     with scratch_index(git, git.folder, None) as staging:
         staging("read-tree", tree)
         lines = (f"{entry}\t{path}" for path, entry in entries.items())
-        staging("update-index", "-z", "--index-info", stdin=joined(lines))
+        staging.set_entries(lines)
         return staging("write-tree", "--missing-ok")
 
 

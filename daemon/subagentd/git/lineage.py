@@ -181,7 +181,7 @@ def _tied(git: Git, known: Lineage, snapshot: str, commit: str) -> tuple[Lineage
     with scratch_index(git, git.folder, None) as staging:
         staging("read-tree", head)
         lines = ("{1} {3}\t".format(*how.split()) + path for path, how in entries.items())
-        staging("update-index", "-z", "--index-info", stdin=joined(lines))
+        staging.set_entries(lines)
         part = git.repeatable_commit(
             staging("write-tree", "--missing-ok"), [head], _CARRIED_MESSAGE
         )

@@ -176,7 +176,7 @@ def _users_checkout(store: TreeStore, cwd: str, env: Mapping[str, str]) -> _Sour
 
 def _agents_tree(store: TreeStore, state: TreeState) -> _Source:
     plan = state.plan
-    git = drivers.for_tree(Git.of_repository(plan.git_dir, plan.env), plan)
+    git = drivers.for_repository(plan)
     current = snapshot.of_tree(git, state, store.layout(plan.agent_id))
     tree = current.tree or git.tree_of(current.head)
     return _Source(git, plan.root, plan.origin, plan.git_dir, current.head, tree)

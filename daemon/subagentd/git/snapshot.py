@@ -61,7 +61,7 @@ def modified(git: Git) -> dict[str, str]:
 
 def of_checkout(git: Git) -> str:
     """The user's files, less repositories that lie among them."""
-    index = git("rev-parse", "--path-format=absolute", "--git-path", "index")
+    index = git.path_of("index")
     with scratch_index(git, git.folder, index) as staging:
         if git.is_set("core.sparsecheckout"):  # as git itself does for files that have turned up
             hidden = sparse.skipped(staging)
@@ -306,7 +306,7 @@ def _untracked_with_nested(
         # Git walks into a folder once the index has an entry there. Staging drops this one again.
         empty = git("hash-object", "-w", "--stdin")
         entries = (f"100644 {empty}\t{folder}{_PLACEHOLDER}" for folder in folders)
-        git("update-index", "-z", "--index-info", stdin=joined(entries))
+        git.set_entries(entries)
 
 
 def _stage(

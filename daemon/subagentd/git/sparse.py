@@ -14,7 +14,7 @@ _PATTERNS = "info/sparse-checkout"
 def patterns_of(checkout: Git) -> SparsePatterns | None:
     if not checkout.is_set("core.sparsecheckout"):
         return None
-    file = Path(checkout("rev-parse", "--path-format=absolute", "--git-path", _PATTERNS))
+    file = Path(checkout.path_of(_PATTERNS))
     if not file.is_file():
         return None
     return SparsePatterns(file.read_bytes(), checkout.is_set("core.sparsecheckoutcone"))

@@ -148,7 +148,7 @@ def _fill(checkout: Git, state: TreeState, layout: TreeLayout) -> None:
             inner.branch, inner.branches = before.branch, before.branches
             inner.submodules = before.submodules
         state.submodules[key] = inner
-        git = drivers.for_tree(Git.of_repository(plan.git_dir, plan.env), plan)
+        git = drivers.for_repository(plan)
         inner_layout.folder.mkdir()
         sparse.prepare_index(git, plan, inner_layout, start)
         git.on(str(inner_layout.tree), str(inner_layout.index))("read-tree", "--reset", "-u", start)

@@ -6,11 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from subagentd.git.command import Git, borrowing_objects, joined, scratch_index
+from subagentd.git.command import GITLINK, Git, borrowing_objects, joined, scratch_index
 from subagentd.git.filters import drivers
 from subagentd.git.tree_state import TreeLayout, TreeState, TreeStore
 
-LINK_MODE = "160000"
 # Or `ignore = all` in .gitmodules would hide a moved link.
 SHOW_LINKS = "--ignore-submodules=none"
 
@@ -34,9 +33,7 @@ def of(git: Git, state: TreeState) -> dict[str, Submodule]:
     found = {}
     for key, inner in state.submodules.items():
         if os.path.isdir(inner.plan.git_dir):
-            its = drivers.for_tree(
-                Git.of_repository(inner.plan.git_dir, inner.plan.env), inner.plan
-            )
+            its = drivers.for_repository(inner.plan)
             if git.objects:
                 its = borrowing_objects(its, f"{git.objects}/module-{_name_for(key)}")
             found[os.fsdecode(key)] = Submodule(os.fsdecode(key), its, inner)
@@ -66,7 +63,7 @@ class SubmoduleStore(TreeStore):
 def links(git: Git, commit: str) -> dict[str, str]:
     """The commit of each submodule, by its path."""
     folders = git.items("ls-tree", "-r", "-d", "-z", "--full-tree", commit)
-    entries = (entry.partition("\t") for entry in folders if entry.startswith(LINK_MODE))
+    entries = (entry.partition("\t") for entry in folders if entry.startswith(GITLINK))
     return {path: fields.split()[2] for fields, _, path in entries}
 
 
@@ -74,7 +71,7 @@ def moved_links(git: Git, old: str, new: str) -> list[LinkChange]:
     """The paths that are submodules on both sides, at different commits."""
     found = git.items("diff-tree", "-r", "-z", SHOW_LINKS, old, new)
     changes = zip(found[::2], found[1::2], strict=True)
-    both = f":{LINK_MODE} {LINK_MODE}"
+    both = f":{GITLINK} {GITLINK}"
     return [LinkChange(path, *line.split()[2:4]) for line, path in changes if line.startswith(both)]
 
 
@@ -85,15 +82,15 @@ def linked_in(git: Git, revisions: Iterable[str], *options: str) -> dict[str, se
     found = git.items("diff-tree", "--stdin", *form, stdin=joined(commits.split(), "\n"))
     linked: dict[str, set[str]] = {}
     for line, path in zip(found[::2], found[1::2], strict=True):
-        if (fields := line.split())[1] == LINK_MODE:
+        if (fields := line.split())[1] == GITLINK:
             linked.setdefault(path, set()).add(fields[3])
     return linked
 
 
 def set_links(staging: Git, commits: dict[str, str]) -> None:
     if commits:
-        entries = (f"{LINK_MODE} {commit}\t{path}" for path, commit in commits.items())
-        staging("update-index", "-z", "--index-info", stdin=joined(entries))
+        entries = (f"{GITLINK} {commit}\t{path}" for path, commit in commits.items())
+        staging.set_entries(entries)
 
 
 def with_links(git: Git, tree: str, commits: dict[str, str]) -> str:

@@ -79,7 +79,7 @@ class Tree:
         """Blocks at first: it takes a process to read the config, which many steps never need."""
         if not self._git:
             plan = self.plan
-            self._git = drivers.for_tree(Git.of_repository(plan.git_dir, plan.env), plan)
+            self._git = drivers.for_repository(plan)
         return self._git
 
     @property

@@ -5,7 +5,7 @@ leave those changes out. Only the agent's own git shows HEAD and the index as th
 """
 
 from subagentd.git import private_repo, submodules
-from subagentd.git.command import Git, joined, scratch_index
+from subagentd.git.command import Git, scratch_index
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState
 
@@ -14,7 +14,7 @@ _STAGED_MESSAGE = "What was staged when an agent started"
 
 
 def staged_in_checkout(git: Git, head: str) -> str:
-    index = git("rev-parse", "--path-format=absolute", "--git-path", "index")
+    index = git.path_of("index")
     with scratch_index(git, git.folder, index) as staging:
         if staging("ls-files", "--unmerged"):
             return git.tree_of(head)  # no tree can hold a conflict
@@ -36,7 +36,7 @@ def staged_in_tree(git: Git, layout: TreeLayout, head: str, files: str) -> str:
     )
     with scratch_index(git, layout.tree, None) as staging:
         staging("read-tree", head)
-        staging("update-index", "-z", "--index-info", stdin=joined(entries))
+        staging.set_entries(entries)
         return staging("write-tree", "--missing-ok")
 
 

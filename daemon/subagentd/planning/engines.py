@@ -14,7 +14,7 @@ from subagentd.config.agent_types.definition import AgentType
 from subagentd.config.engines import is_local
 from subagentd.config.projects import Projects
 from subagentd.git import partial_clone
-from subagentd.git.command import Git, GitError
+from subagentd.git.command import GitError
 from subagentd.git.filters import drivers, reading, usage
 from subagentd.git.tree_plan import TreePlan
 from subagentd.run.spec import AgentSpec, EnginePlan
@@ -123,7 +123,7 @@ def _unsupported(tree: TreePlan) -> str:
     """Blocks."""
     if tree.has_submodules:
         return "submodules, which this repository has"
-    git = drivers.for_tree(Git.of_repository(tree.git_dir, tree.env), tree)
+    git = drivers.for_repository(tree)
     if partial_clone.is_partial(git):
         return "a partial clone, which this repository is"
     if usage.named_filters(git, tree.base):

@@ -55,6 +55,11 @@ def for_tree(git: Git, plan: TreePlan) -> Git:
     return with_filters(git, _checkout_of(git, plan), plan.git_dir, state, env)
 
 
+def for_repository(plan: TreePlan) -> Git:
+    """Git in the user's repository, with no checkout, running the filters of this tree."""
+    return for_tree(Git.of_repository(plan.git_dir, plan.env), plan)
+
+
 def _checkout_of(git: Git, plan: TreePlan) -> str:
     """A submodule's plan has the origin of the whole tree."""
     inner = os.path.normpath(os.path.join(plan.git_dir, git.config.get("core.worktree", "..")))

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from subagentd.git.command import Git
+from subagentd.git.command import GITLINK, Git
 from subagentd.git.submodule_checkout import checkout_at, registered
 from subagentd.git.tree_plan import TreePlan
 
 ABSENT = "000000"
-GITLINK = "160000"
 
 
 class Change(NamedTuple):

@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from subagentd.git import sparse
-from subagentd.git.command import Git, GitError, joined
+from subagentd.git.command import GITLINK, Git, GitError, joined
 from subagentd.git.filters.reading import blobs, files_in, index_of
 from subagentd.git.landing import changes, locks
-from subagentd.git.landing.changes import ABSENT, GITLINK, Change, Switch
+from subagentd.git.landing.changes import ABSENT, Change, Switch
 from subagentd.git.landing.transaction import refresh_index
 from subagentd.git.visits import changed_at
 
@@ -99,7 +99,7 @@ def _restore_index(switch: Switch, changing: Mapping[str, Change], hidden: set[s
     )
     if moved := changing.keys() - staged_by_person:
         entries = (f"{changing[path].old_mode} {changing[path].old}\t{path}" for path in moved)
-        git("update-index", "-z", "--index-info", stdin=joined(entries))
+        git.set_entries(entries)
     if kept := [path for path in hidden & changing.keys() if changing[path].old_mode != ABSENT]:
         git("update-index", "-z", "--skip-worktree", "--stdin", stdin=joined(kept))
 

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Collection, Iterator, Mapping
 
-from subagentd.git.command import Git
+from subagentd.git.command import GITLINK, Git
 from subagentd.git.filters import usage
 from subagentd.git.landing import changes
-from subagentd.git.landing.changes import GITLINK, Change, Switch
+from subagentd.git.landing.changes import Change, Switch
 from subagentd.git.landing.target import require_idle
 from subagentd.git.refusal import refusal
 from subagentd.git.tree_plan import TreePlan
