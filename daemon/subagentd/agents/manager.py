@@ -28,6 +28,7 @@ from subagentd.run.outcome import CALLER_GONE, STOPPED, Outcome
 from subagentd.run.services import RunServices
 from subagentd.run.state import RunState
 from subagentd.runner.acp import capabilities
+from subagentd.util.common_errors import shutting_down
 from subagentd.util.shortage import outwait_shortage
 
 SUSPEND_SECONDS = 3.0
@@ -293,7 +294,7 @@ class AgentManager:
     def _refuse_if_full(self, *, is_child: bool = False, count: int = 1) -> None:
         """In a drain, a child queues for the next daemon, and its parent waits."""
         if self._refusing and not is_child:
-            raise _shutting_down()
+            raise shutting_down()
         if self._admission.queue.waiting + count > LIMITS.max_queued:
             message = (
                 f"{self._admission.queue.waiting:,} agents are queued. Wait for some, or stop them."
@@ -376,7 +377,7 @@ class AgentManager:
         try:
             group = await self._groups.of(plan.record)
             if self._refusing and not asked_by:
-                raise _shutting_down()
+                raise shutting_down()
         except BaseException:
             await self._planner.abandon(plan)
             raise
@@ -431,11 +432,7 @@ class AgentManager:
             ends = {wanted, self._closed, give_up or self._closed}
             await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             if self._closed.done() and not wanted.done():
-                raise _shutting_down()
-
-
-def _shutting_down() -> RpcError:
-    return RpcError(ErrorKind.shuttingDown, "The daemon is shutting down. Start it again.")
+                raise shutting_down()
 
 
 def _digest(request: params.Spawn) -> str:

@@ -1,6 +1,5 @@
 """What checkpoints learn from a folder's git repository, which they only read. All of it blocks."""
 
-import contextlib
 import os
 import tempfile
 from collections.abc import Collection, Iterator, Mapping
@@ -9,7 +8,7 @@ from functools import cached_property
 from subagentd.git.command import Git, GitError
 from subagentd.git.planning import git_variables
 from subagentd.git.tree_state import TreeStore
-from subagentd.util.shortage import is_shortage
+from subagentd.util.shortage import suppress_unless_shortage
 
 
 class Repository:
@@ -34,7 +33,7 @@ class Repository:
         """The id and size of the object for each file that git takes to be as in the index."""
         ids: dict[bytes, bytes] = {}
         sizes = b""
-        with _unless_git_fails():
+        with suppress_unless_shortage(GitError):
             if not (git := self._git):
                 return {}
             changed = set(_output(git, "diff-files", "-z", "--name-only").split(b"\0"))
@@ -52,7 +51,7 @@ class Repository:
 
     def contents(self, digests: Collection[bytes]) -> Iterator[tuple[bytes, bytes]]:
         """Those that it still has."""
-        with _unless_git_fails(), tempfile.TemporaryFile() as wanted:
+        with suppress_unless_shortage(GitError), tempfile.TemporaryFile() as wanted:
             if not digests or not (git := self._git):
                 return
             wanted.writelines(digest.hex().encode() + b"\n" for digest in digests)
@@ -65,7 +64,7 @@ class Repository:
                             yield digest, content
 
     def _items(self, *args: str, stdin: bytes | None = None) -> list[bytes]:
-        with _unless_git_fails():
+        with suppress_unless_shortage(GitError):
             if git := self._git:
                 return _output(git, *args, stdin=stdin, allowed=(0, 1)).split(b"\0")[:-1]
         return []
@@ -81,15 +80,6 @@ class Repository:
         if not any(map(os.path.isfile, (f"{self._root}/.git", f"{self._root}/.git/HEAD"))):
             return None
         return Git(self._root, git_variables(self._env))
-
-
-@contextlib.contextmanager
-def _unless_git_fails() -> Iterator[None]:
-    try:
-        yield
-    except GitError as error:
-        if is_shortage(error):
-            raise
 
 
 def _output(

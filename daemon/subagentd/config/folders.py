@@ -7,6 +7,9 @@ import re
 from subagent_protocol.errors import ErrorKind, RpcError, quote
 from subagentd.util.unicode import valid_text
 
+CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
+"""Claude Code's settings in a folder of a project."""
+
 
 def locate(cwd: str, *, must_exist: bool) -> tuple[str, str]:
     """Blocks. The real folder, and its project's root: the nearest git checkout, else itself."""

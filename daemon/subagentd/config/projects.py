@@ -15,7 +15,7 @@ from subagent_protocol.trust import RevokeGrants, Trust
 from subagentd.config import engines
 from subagentd.config.agent_types.registry import AgentTypeRegistry
 from subagentd.config.agent_types.scan import FileStamp, file_stamp
-from subagentd.config.folders import locate, original_checkout
+from subagentd.config.folders import CLAUDE_SETTINGS, locate, original_checkout
 from subagentd.config.mcp.server_list import McpServers
 from subagentd.config.rules.in_force import Level, RulesInForce
 from subagentd.config.rules.listing import describe
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from subagentd.config.workflows.catalog import WorkflowCatalog
 
 IDLE_SECONDS = 600.0
-CLAUDE_FILES = (".claude/settings.json", ".claude/settings.local.json")
 
 
 class Project:
@@ -237,7 +236,7 @@ class Projects:
 
     def _rule_files(self, root: str) -> list[RuleFile]:
         files = [RuleFile(Path(root, PROJECT_FILE), root, is_ours=True)]
-        files += [RuleFile(Path(root, name), root) for name in CLAUDE_FILES]
+        files += [RuleFile(Path(root, name), root) for name in CLAUDE_SETTINGS]
         # In a project at the user's home, `.claude/settings.json` is still the user's own.
         users = [file.path for file in self._user.rule_files]
         return [file for file in files if file.path not in users]
@@ -279,7 +278,7 @@ def _files_below(root: str, cwd: str) -> list[RuleFile]:
     """Blocks."""
     real = Path(os.path.realpath(cwd))
     folders = [each for each in (real, *real.parents) if Path(root) in each.parents]
-    files = [RuleFile(folder / name, folder) for folder in folders for name in CLAUDE_FILES]
+    files = [RuleFile(folder / name, folder) for folder in folders for name in CLAUDE_SETTINGS]
     for file in files:
         file.reload()
     return files

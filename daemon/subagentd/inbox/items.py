@@ -10,6 +10,7 @@ from subagent_protocol.schedules import Schedule
 from subagent_protocol.workflows import WorkflowRun
 from subagentd.run.notes import for_parent, with_all
 from subagentd.store.inbox import Entry
+from subagentd.util.ellipsis import cut_to_fit
 
 SUMMARY_CHARS = 300
 # After these, the same task may well succeed.
@@ -161,4 +162,4 @@ def _operand(word: str) -> list[str]:
 
 def _line(text: str) -> str:
     line = " ".join(text[: SUMMARY_CHARS * 4].split())
-    return line if len(line) <= SUMMARY_CHARS else line[: SUMMARY_CHARS - 1] + "…"
+    return cut_to_fit(line, SUMMARY_CHARS)

@@ -5,6 +5,7 @@ import os
 from subagent_protocol.params import Fork, Spawn
 from subagent_protocol.records import AgentRecord, Status, Usage
 from subagent_protocol.wire import now
+from subagentd.util.ellipsis import cut_to_fit
 
 DESCRIPTION_CHARS = 80
 
@@ -35,4 +36,4 @@ def new_record(request: Spawn | Fork, type_name: str, cwd: str, project: str) ->
 
 def summary(prompt: str) -> str:
     line = " ".join(prompt.lstrip()[: DESCRIPTION_CHARS * 4].partition("\n")[0].split())
-    return line if len(line) <= DESCRIPTION_CHARS else line[: DESCRIPTION_CHARS - 1] + "…"
+    return cut_to_fit(line, DESCRIPTION_CHARS)

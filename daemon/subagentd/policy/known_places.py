@@ -2,6 +2,8 @@
 
 import sys
 
+from subagentd.util.connection_variables import EXTRA_AUTHORITIES
+
 # Where other coding agents find a project's hooks, plugins and MCP servers. Only an outside agent
 # gets placeholders for them, as each costs a mount and two are in plain sight.
 RUNNERS_NAMES = (".codex", ".gemini", ".opencode", "opencode.json", "opencode.jsonc")
@@ -142,5 +144,5 @@ TOOLCHAIN_VARIABLES = (
     *("GOMODCACHE", "JAVA_HOME", "SDKMAN_DIR", "RBENV_ROOT", "GEM_HOME", "ASDF_DIR"),
     *("ASDF_DATA_DIR", "MISE_DATA_DIR", "CONDA_PREFIX", "ANDROID_HOME", "DOTNET_ROOT"),
     *("FLUTTER_ROOT", "UV_PYTHON_INSTALL_DIR", "UV_TOOL_DIR", "SSL_CERT_FILE", "SSL_CERT_DIR"),
-    *("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
+    *EXTRA_AUTHORITIES,
 )

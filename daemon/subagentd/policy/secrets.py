@@ -23,7 +23,7 @@ MARKER = "<hidden>"
 CONTEXT_CHARS = 8192
 """How much text to keep beyond a cut, so that a secret which lies across it is still known."""
 
-_TAGGED = re.compile(r"<hidden:[0-9a-f]{8}>")
+TAGGED_MARKER = re.compile(r"<hidden:[0-9a-f]{8}>")
 # A model may drop the tag, miscopy it or escape the brackets.
 _LIKE_A_MARKER = re.compile(
     r"(?:<|&lt;|\\u003c)hidden(?::[\w.]{,16}>?|>|&gt;)|hidden:[0-9a-f]{8}\b"
@@ -135,14 +135,14 @@ class Mask:
         """
         secrets = [original[first:last] for first, last in self._spans(original)]
         values = {_marker(secret): secret for secret in secrets}
-        markers = set((_LIKE_A_MARKER if values else _TAGGED).findall(text))
+        markers = set((_LIKE_A_MARKER if values else TAGGED_MARKER).findall(text))
         if strange := [m for m in sorted(markers - values.keys()) if m not in original]:
             raise Denied(
                 f"Nothing was written: {strange[0]} is a mask, and stands for no secret that is "
                 "in this file now. To keep a secret, read the file again and copy its mask "
                 "exactly. To copy one from another file, use bash (cp, grep >>)."
             )
-        return _TAGGED.sub(lambda found: values.get(found[0], found[0]), text)
+        return TAGGED_MARKER.sub(lambda found: values.get(found[0], found[0]), text)
 
     def _spans(self, text: str) -> list[Span]:
         """In order and apart."""
@@ -166,7 +166,7 @@ def has_marker(text: str) -> bool:
 
 def refuse_markers(text: str) -> None:
     """For what goes to a program, where a mask would be taken for the value."""
-    if found := _TAGGED.search(text):
+    if found := TAGGED_MARKER.search(text):
         raise Denied(
             f"Nothing was run: {found[0]} is a mask, not the secret. Commands see real values, so "
             "name the variable or the file instead, as in `. ./.env; tool $NAME`. "

@@ -13,6 +13,7 @@ from subagentd.providers.asked_wait import asked_wait
 from subagentd.providers.base import Model, ProviderError, ProviderErrorKind
 from subagentd.providers.error_kinds import answer_fault, classify, may_be_images, stated_window
 from subagentd.providers.text import BAD_JSON
+from subagentd.util.ellipsis import cut_after
 from subagentd.util.unicode import valid_text
 
 MAX_MESSAGE_CHARS = 800
@@ -161,9 +162,7 @@ def readable(model: Model, said: str) -> str:
 
 def printable_line(said: str, secrets: Iterable[str]) -> str:
     said = " ".join(valid_text(Secrets(secrets, short_words=True).hide(said)).split())
-    if len(said) > MAX_MESSAGE_CHARS:
-        said = said[:MAX_MESSAGE_CHARS] + "…"
-    return "".join(filter(str.isprintable, said))
+    return "".join(filter(str.isprintable, cut_after(said, MAX_MESSAGE_CHARS)))
 
 
 def describe_body(body: bytes) -> str:

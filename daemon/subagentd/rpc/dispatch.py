@@ -23,6 +23,7 @@ from subagent_protocol import methods
 from subagent_protocol.errors import ErrorKind, RpcError, quote, suggest
 from subagent_protocol.methods import Method, P, R
 from subagent_protocol.results import LIMITS
+from subagentd.util.common_errors import internal_fault
 from subagentd.util.nesting import TOO_DEEP, nests_deeper
 from subagentd.util.unicode import encode_json
 
@@ -109,8 +110,7 @@ class Dispatcher(Generic[C]):
                 if (task := asyncio.current_task()) and task.cancelling():
                     raise
                 log.exception("%s failed.", method.name)
-                message = "A fault in the daemon; its log has the details."
-                return _failure(RpcError(ErrorKind.internal, message))
+                return _failure(RpcError(ErrorKind.internal, internal_fault()))
 
         # jsonrpcserver inspects the signature on every call, which is slow unless it is at hand.
         call.__signature__ = inspect.signature(call)  # type: ignore[attr-defined]

@@ -33,6 +33,7 @@ from subagentd.run.state import RunState
 from subagentd.run.transcript import Transcript
 from subagentd.run.waits import Waits
 from subagentd.run.workspace import RunWorkspace
+from subagentd.util.common_errors import internal_fault
 from subagentd.workspace.base import WorkspaceError
 
 log = logging.getLogger(__name__)
@@ -308,8 +309,7 @@ class Agent:
         if isinstance(error, WorkspaceError):
             return Outcome(Status.ERROR, Reason.WORKSPACE, str(error))
         log.error("Agent %s failed.", self.record.id, exc_info=error)
-        cause = f"A fault in the daemon ({type(error).__name__}); its log has the details."
-        return Outcome(Status.ERROR, Reason.INTERNAL, cause)
+        return Outcome(Status.ERROR, Reason.INTERNAL, internal_fault(error))
 
     def _stop_children(self) -> list["Agent"]:
         is_asked_for = self.state.progress.outcome == STOPPED

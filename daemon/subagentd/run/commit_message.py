@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec import UNSET
 
 from subagent_protocol.records import Status
-from subagentd.policy.secrets import Mask
+from subagentd.policy.secrets import TAGGED_MARKER, Mask
 from subagentd.util.unicode import valid_text
 
 SUBJECT_CHARS = 72
@@ -16,7 +16,6 @@ _READ_CHARS = 60_000
 _UNPRINTABLE = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufeff]"
 )
-_MASKED = re.compile(r"<hidden:[0-9a-f]{8}>")
 _LINE_MARKUP = re.compile(r"^(?:(?:#{1,6}|[>*+•✅✓-]|1\.)\s+)+")
 _EMPHASIS = re.compile(r"(?<![\w*/`])\*\*(?=[^\s/])(.+?)\*\*(?![*/])")
 _WRAPPED = re.compile(r"([*_`\"])([^*_`\"]+)\1")
@@ -35,7 +34,7 @@ _SUMMARY_KEYS = ("summary", "title", "subject", "message")
 def printable(report: str) -> str:
     """Fit to leave the machine: no control characters, and nothing that looks like a secret."""
     text = _UNPRINTABLE.sub("", re.sub(r"\r\n?", "\n", valid_text(report[:_READ_CHARS])))
-    return _MASKED.sub("[hidden]", Mask().hide(text)).strip()
+    return TAGGED_MARKER.sub("[hidden]", Mask().hide(text)).strip()
 
 
 def from_report(report: str | None) -> str | None:

@@ -18,6 +18,8 @@ from subagentd.policy.rules import is_within
 from subagentd.policy.tree_notes import by_alias
 from subagentd.run.spec import AgentSpec
 from subagentd.run.state import RunState
+from subagentd.util.ellipsis import cut_after
+from subagentd.util.listing import first_few
 from subagentd.util.unicode import valid_text
 from subagentd.workspace.base import Workspace
 
@@ -182,11 +184,10 @@ def _real_paths(spec: AgentSpec, paths: Iterable[str]) -> Iterator[str]:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MAX_NAMES} more" if len(names) > MAX_NAMES else ""
-    return ", ".join(names[:MAX_NAMES]) + more
+    return first_few(names, MAX_NAMES)
 
 
 def _quoted(name: str, limit: int = MAX_NAME_CHARS) -> str:
     """On one line, so that no name can pass for a line of ours."""
-    name = valid_text(name if len(name) <= limit else f"{name[:limit]}…")
+    name = valid_text(cut_after(name, limit))
     return json.dumps(name, ensure_ascii=not name.isprintable())

@@ -19,6 +19,7 @@ from subagentd.run.mailbox import Mailbox
 from subagentd.run.meter import Meter
 from subagentd.run.state import RunState
 from subagentd.store.agents import AgentStore
+from subagentd.util.ellipsis import cut_after
 
 PREVIEW_CHARS = 200
 ARGUMENT_CHARS = 1000
@@ -196,7 +197,7 @@ def is_summary(message: Message) -> bool:
 
 def _shorten(value: Any, depth: int = 4) -> Any:
     if isinstance(value, str):
-        return value if len(value) <= ARGUMENT_CHARS else value[:ARGUMENT_CHARS] + "…"
+        return cut_after(value, ARGUMENT_CHARS)
     if isinstance(value, dict):
         return {key: _shorten(item, depth - 1) for key, item in value.items()} if depth else "…"
     if isinstance(value, list):

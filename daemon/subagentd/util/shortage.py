@@ -28,11 +28,11 @@ def is_shortage(error: BaseException | None) -> bool:
 
 
 @contextlib.contextmanager
-def suppress_unless_shortage() -> Iterator[None]:
-    """In place of `suppress(OSError)`, where a shortage must not pass for a file's absence."""
+def suppress_unless_shortage(kind: type[Exception] = OSError) -> Iterator[None]:
+    """In place of `suppress(kind)`, where a shortage must not pass for a file's absence."""
     try:
         yield
-    except OSError as error:
+    except kind as error:
         if is_shortage(error):
             raise
 

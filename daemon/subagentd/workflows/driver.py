@@ -21,6 +21,7 @@ from subagentd.git.head import read_head
 from subagentd.run.outcome import STOPPED, Outcome
 from subagentd.store.events import Scope
 from subagentd.store.workflow_runs import WorkflowRunStore
+from subagentd.util.common_errors import internal_fault
 from subagentd.workflows.caller import Caller
 from subagentd.workflows.step_agents import StepAgents, can_go_on, failure_of
 from subagentd.workflows.step_requests import spawn_for
@@ -100,7 +101,7 @@ class RunDriver:
                 failures.append(error.message)
             except Exception:
                 log.exception("Step %s of %s failed.", step.name, self.run.id)
-                failures.append("A fault in the daemon; its log has the details.")
+                failures.append(internal_fault())
         if not failures:
             self._set(step, "completed")
         elif self.run.is_stopping:

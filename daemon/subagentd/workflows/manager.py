@@ -32,6 +32,7 @@ from subagentd.planning.credentials import CredentialSources
 from subagentd.planning.planner import Planner
 from subagentd.run.outcome import CALLER_GONE, STOPPED
 from subagentd.util.background_tasks import BackgroundTasks
+from subagentd.util.common_errors import shutting_down
 from subagentd.workflows.caller import Caller
 from subagentd.workflows.driver import DriverServices, RunDriver
 from subagentd.workflows.preflight import Preflight, with_limits
@@ -179,7 +180,7 @@ class WorkflowManager:
         self, run: StoredRun, group: Group, request: RunWorkflow | RetryWorkflow
     ) -> WorkflowRun:
         if self._is_closed:
-            raise RpcError(ErrorKind.shuttingDown, "The daemon is shutting down. Start it again.")
+            raise shutting_down()
         run.unattended, run.stop_on_disconnect = request.unattended, request.stop_on_disconnect
         limits = run.workflow.limits
         self._groups.spawns.begin(run.id)

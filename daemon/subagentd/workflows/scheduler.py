@@ -30,6 +30,7 @@ from subagentd.planning.each_run import Plan
 from subagentd.planning.planner import Planner
 from subagentd.store.events import Scope
 from subagentd.store.schedules import Entry, ScheduleStore
+from subagentd.util.common_errors import internal_fault
 from subagentd.util.wall_clock import next_look
 from subagentd.workflows.next_time import next_time, next_time_if_set_back, zone
 from subagentd.workflows.service import Workflows
@@ -242,7 +243,7 @@ class Scheduler:
                 schedule.last_error = error.message
             except Exception:
                 log.exception("Schedule %s failed.", schedule.id)
-                schedule.last_error = "A fault in the daemon; its log has the details."
+                schedule.last_error = internal_fault()
             schedule.next_at = later
             self._store.save(entry)
             self._bus.emit(events.SCHEDULE_DUE, schedule, Scope(project=schedule.project))

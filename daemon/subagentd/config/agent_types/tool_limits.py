@@ -13,6 +13,7 @@ from subagentd.config.mcp import tool_patterns
 from subagentd.config.rules.definitions import Hook, Rule
 from subagentd.config.rules.hook_entries import TYPE_EVENTS, read_hooks
 from subagentd.config.rules.syntax import NotHonoured, parse_rule
+from subagentd.util.listing import first_few
 
 _BUILTIN_TOOLS = (*ALL_TOOLS, WEB_FETCH)
 TOOL_NAMES = {fold(name): name for name in _BUILTIN_TOOLS} | {"glob": "find", "multiedit": "edit"}
@@ -253,5 +254,4 @@ def _tools_matched_by(matcher: object) -> Iterable[str]:
 
 
 def _quoted_list(names: list[str]) -> str:
-    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
-    return ", ".join(quote(name) for name in names[:10]) + more
+    return first_few([quote(name) for name in names])

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from subagent_protocol.environment import is_secret
 from subagent_protocol.settings import RunnerSettings
+from subagentd.config.folders import CLAUDE_SETTINGS
 from subagentd.workspace.hosted_process import OwnSandbox
 
 
@@ -28,7 +29,6 @@ class Preset(NamedTuple):
     own_sandbox: OwnSandbox | None = None
 
 
-CLAUDE_SETTINGS = (".claude/settings.json", ".claude/settings.local.json")
 CLAUDE = Preset(
     "@agentclientprotocol/claude-agent-acp",
     "claude-agent-acp",

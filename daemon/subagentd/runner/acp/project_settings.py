@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 
 from subagent_protocol.settings import RunnerSettings
+from subagentd.config.folders import CLAUDE_SETTINGS
 from subagentd.policy.known_places import PLACEHOLDERS_FOR_RUNNERS, PROTECTED_FILES
 from subagentd.run.context import RunContext
 from subagentd.run.spec import RunnerPlan
@@ -23,7 +24,6 @@ from subagentd.runner.acp import logins, schema
 from subagentd.runner.acp.connection import AcpConnection, Refused, RunnerFault
 from subagentd.runner.acp.presets import (
     CLAUDE,
-    CLAUDE_SETTINGS,
     CODEX,
     GEMINI,
     GEMINI_TRUST,
