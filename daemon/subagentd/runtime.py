@@ -1,8 +1,6 @@
 """SubagentRuntime: builds and owns every part, and knows the order to start and stop them in."""
 
 import asyncio
-import contextlib
-import os
 import resource
 import tempfile
 import time
@@ -13,9 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from subagent_protocol import __version__
 from subagent_protocol.doctor import Examine, Report
-from subagent_protocol.errors import RpcError
 from subagent_protocol.events import QueueState
 from subagent_protocol.places import Places
 from subagent_protocol.records import Worktree
@@ -65,6 +61,7 @@ from subagentd.providers.retry import RetryPolicy
 from subagentd.rpc.disconnects import Disconnects
 from subagentd.rpc.handlers import build_dispatcher
 from subagentd.rpc.server import RpcServer
+from subagentd.rpc.status import StatusReporter
 from subagentd.run.agent import Agent
 from subagentd.run.services import RunServices
 from subagentd.runner.dispatch import RunnerDispatch
@@ -92,9 +89,7 @@ from subagentd.tools.mcp.pool import ServerPool
 from subagentd.tools.mcp.server_process import ServerProcesses
 from subagentd.tools.mcp.toolbox import McpToolbox
 from subagentd.tools.web.fetch import web_fetch_tool
-from subagentd.util import metrics
 from subagentd.util.background_tasks import BackgroundTasks
-from subagentd.util.folder_size import FolderSize
 from subagentd.util.step_batcher import StepBatcher
 from subagentd.workflows.scheduler import Scheduler
 from subagentd.workflows.service import Workflows
@@ -107,7 +102,7 @@ LINGER_SECONDS = 0.3
 class SubagentRuntime:
     def __init__(self, places: Places, env: Mapping[str, str]) -> None:
         self._places = places
-        self._started_at, self._up_since = now(), time.monotonic()
+        started = now(), time.monotonic()
         self._stopping = asyncio.Event()
         self._tasks = BackgroundTasks()
 
@@ -272,10 +267,8 @@ class SubagentRuntime:
         self._doctor = Doctor(
             self.projects, self.settings, self.keys, credentials, self._models, self._workspaces
         )
-        self._lag = metrics.LoopLag(lambda: self.agents.active > self._admission.queue.waiting)
-        self._scratch_size = FolderSize(places.state / "scratch")
-        self._checkpoints_size = FolderSize(places.state / "checkpoints")
-        self._server = RpcServer(build_dispatcher(self), self._lag.sample)
+        self._status = StatusReporter(places, self._database, services, self.agents, started)
+        self._server = RpcServer(build_dispatcher(self), self._status.lag.sample)
 
     async def serve(
         self,
@@ -297,7 +290,7 @@ class SubagentRuntime:
             await self._database.stored_unless_full()
         await self._server.start(instance.listener)
         on_ready()
-        self._lag.sample()
+        self._status.lag.sample()
         self._tasks.start(self._models.warm_up())
         watch = partial(stay_reachable, instance, self._server.listen_on)
         self._tasks.keep_running("Watching the socket", watch)
@@ -344,38 +337,7 @@ class SubagentRuntime:
         self._tasks.start(finish_running_agents())
 
     async def status(self) -> DaemonStatus:
-        # Counted first, so that an end that it reflects is stored, and a list agrees with it.
-        active, ending, stored = self.agents.active, self.agents.ending_with_daemon, None
-        with contextlib.suppress(RpcError):  # a store at fault is when the status is most wanted
-            stored = await self._store.count()
-        scratch, checkpoints = await asyncio.gather(
-            self._scratch_size.measure(), self._checkpoints_size.measure()
-        )
-        memory, files, store = await asyncio.to_thread(metrics.measure, self._database.path)
-        connections = self._server.connections
-        return DaemonStatus(
-            version=__version__,
-            pid=os.getpid(),
-            started_at=self._started_at,
-            socket=str(self._instance.path),
-            config_dir=str(self._places.config),
-            state_dir=str(self._places.state),
-            queue=self._admission.state,
-            active_agents=active,
-            seq=self.bus.published_seq,
-            uptime_ms=round(1000 * (time.monotonic() - self._up_since)),
-            stored_agents=stored,
-            connections=len(connections),
-            subscriptions=sum(len(connection.subscriptions) for connection in connections),
-            memory_bytes=memory,
-            open_files=files,
-            loop_lag_ms=self._lag.worst_ms,
-            store_bytes=store,
-            store_fault=self._database.failure,
-            scratch_bytes=scratch,
-            checkpoint_bytes=checkpoints,
-            ending_with_daemon=ending,
-        )
+        return await self._status.report(self._instance.path, self._server.connections)
 
     async def examine(self, request: Examine) -> Report:
         most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -402,8 +364,7 @@ class SubagentRuntime:
         return state
 
     async def _close_parts(self) -> None:
-        self._scratch_size.close()
-        self._checkpoints_size.close()
+        self._status.close()
         await self._mcp_servers.close()
         await asyncio.gather(
             self.projects.close(), self._workspaces.close(), self._worktrees.close()
