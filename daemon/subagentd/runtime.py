@@ -306,7 +306,7 @@ class SubagentRuntime:
         on_stopping()
         self._server.refuse_more()
         self._tasks.stop_loops()
-        self.recovery.beat()
+        self.recovery.record_heartbeat()
         await self.execution.stop()
         await self.workflows.close()
         await self._merge_queue.close()
@@ -375,7 +375,7 @@ class SubagentRuntime:
         await self._database.close()
 
     def _run_began(self, agent: Agent) -> None:
-        self.recovery.keep_time()
+        self.recovery.start_heartbeat()
         self._merge_queue.run_began(agent)
 
     def _tree_saved(self, agent: str, worktree: Worktree) -> None:

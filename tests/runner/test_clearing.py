@@ -22,7 +22,7 @@ from subagentd.runner.clearing import (
     USUAL_RATES,
     CacheRates,
     ClearableResults,
-    Outlook,
+    RequestForecast,
     cache_rates,
     with_results_cleared,
 )
@@ -49,7 +49,9 @@ def first_clearing(turns, rates=USUAL_RATES, turns_left=math.inf, **outlook):
             clearable.add(len(history), message, size)
             history.append(message)
             size += size_of(message)
-        if end := clearable.worth_clearing(Outlook(size // 4, size, turns_left, rates, **outlook)):
+        if end := clearable.worth_clearing(
+            RequestForecast(size // 4, size, turns_left, rates, **outlook)
+        ):
             left = [message for _, message in with_results_cleared(enumerate(history), end)]
             whole = [m for m in left if isinstance(m, ToolResult) and m.content.startswith("abc")]
             return number, sum(map(size_of, left)) // 4, len(whole)
@@ -86,7 +88,7 @@ def test_signatures_do_not_make_results_seem_to_hold_fewer_tokens():
     for position, message in enumerate(history := turn(1000) * 80):
         clearable.add(position, message, size)
         size += size_of(message)
-    outlook = Outlook(size // 4, size + signatures, 1, NO_CACHE, thinking_size=signatures)
+    outlook = RequestForecast(size // 4, size + signatures, 1, NO_CACHE, thinking_size=signatures)
     left = with_results_cleared(enumerate(history), clearable.worth_clearing(outlook))
     assert 40_000 <= sum(size_of(message) for _, message in left) // 4 < 42_000
 

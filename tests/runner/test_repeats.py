@@ -1,6 +1,6 @@
 from subagent_protocol.messages import Image, ToolCall, ToolResult
 from subagentd.run.progress import Repeats
-from subagentd.runner.repeats import REMEMBERED, Made, after_turn
+from subagentd.runner.repeats import REMEMBERED, FinishedCall, after_turn
 from subagentd.runner.waiting_calls import has_waited
 from tests.support.model import call, steps
 
@@ -9,7 +9,7 @@ def ran(command, output="", waited=False, images=(), **more):
     """A command that fails if it starts with "!"."""
     made = ToolCall("id", "bash", {"command": command.lstrip("!"), **more})
     result = ToolResult("id", "bash", output, command[0] == "!", 0, images)
-    return Made(made, result, True, waited)
+    return FinishedCall(made, result, True, waited)
 
 
 def counts(*turns):

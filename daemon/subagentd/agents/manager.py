@@ -18,9 +18,9 @@ from subagentd.admission.groups import Groups
 from subagentd.agents.registry import AgentRegistry
 from subagentd.agents.removal import Removal
 from subagentd.planning import attempts
-from subagentd.planning.each_run import Plan
 from subagentd.planning.fork import files_seen_before, fork_point, omissions_up_to
 from subagentd.planning.inheritance import Parent
+from subagentd.planning.plan import Plan
 from subagentd.planning.planner import Planner
 from subagentd.run.agent import Agent, already_ended, stop_all
 from subagentd.run.notes import as_earlier

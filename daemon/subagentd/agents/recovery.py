@@ -80,23 +80,25 @@ class Recovery:
             if outcome:
                 waiting.discard(state.record.id)
         if unfinished:
-            self.keep_time()
+            self.start_heartbeat()
         return waiting
 
     def offer(self, env: Mapping[str, str]) -> None:
         if offers := self._offers and self._offers():
             offers.add(env)
 
-    def keep_time(self) -> None:
+    def start_heartbeat(self) -> None:
         """While runs are open, store that the daemon lives, so a quiet hour is not downtime."""
         if not self._heartbeat:
-            self._heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self.beat)
+            self._heartbeat = asyncio.get_running_loop().call_later(
+                HEARTBEAT_SECONDS, self.record_heartbeat
+            )
 
-    def beat(self) -> None:
+    def record_heartbeat(self) -> None:
         self._heartbeat = None
         if self._registry.live:
             self._database.set_meta("aliveAt", now())
-            self.keep_time()
+            self.start_heartbeat()
 
     async def _is_stored(self, agent_id: str) -> bool:
         try:

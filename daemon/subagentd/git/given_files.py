@@ -9,7 +9,7 @@ from pathlib import Path
 
 from subagentd.git import private_repo, submodules
 from subagentd.git.command import Git, joined, scratch_index
-from subagentd.git.ignored_files import SMALL_ENTRIES, Gift, gifts_at, is_generated_folder
+from subagentd.git.ignored_files import SMALL_ENTRIES, IgnoredPath, is_generated_folder, wanted_at
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.generated_folders import holds_packages
@@ -29,36 +29,36 @@ _USUAL = ("node_modules", ".venv", "venv")
 def give(git: Git, state: TreeState, layout: TreeLayout) -> None:
     plan, notes = state.plan, TreeNotes(layout.tree)
     home = os.path.realpath(plan.env.get("HOME", "/nowhere"))
-    if is_within(home, plan.origin) or not (gifts := dict(_choose(git, state, layout))):
+    if is_within(home, plan.origin) or not (wanted := dict(_choose(git, state, layout))):
         return
-    notes.note_given(sorted(gift.path for gift in gifts))
-    notes.note_always_ignored([gift.path for gift, always in gifts.items() if always])
+    notes.note_given(sorted(item.path for item in wanted))
+    notes.note_always_ignored([item.path for item, always in wanted.items() if always])
     room, prefix, foreign = _COPIED_ENTRIES, os.urandom(6).hex(), set()
     copies: dict[str, list[str]] = {}
-    for number, gift in enumerate(sorted(gifts, key=lambda gift: (gift.entries, gift.path))):
-        source, target = f"{plan.origin}/{gift.path}", layout.tree / gift.path
+    for number, item in enumerate(sorted(wanted, key=lambda item: (item.entries, item.path))):
+        source, target = f"{plan.origin}/{item.path}", layout.tree / item.path
         target.parent.mkdir(parents=True, exist_ok=True)
-        if not gift.is_folder or (gift.is_small and (room := room - gift.entries) >= 0):
+        if not item.is_folder or (item.is_small and (room := room - item.entries) >= 0):
             copies.setdefault(str(target.parent), []).append(source)
             continue
-        _add_layer(notes.layers_folder / f"{prefix}-{number}", gift, source, target)
+        _add_layer(notes.layers_folder / f"{prefix}-{number}", item, source, target)
         status = os.lstat(source)
         # An overlay could not copy such files up, as no other user or group exists for it.
         if (status.st_uid, status.st_gid) != (os.getuid(), os.getgid()):
-            foreign.add(gift.path)
+            foreign.add(item.path)
     for folder, sources in copies.items():
         clone(sources, folder)
-    for path in (path for gift in gifts for path in gift.withheld):
+    for path in (path for item in wanted for path in item.withheld):
         if os.path.realpath((file := layout.tree / path).parent) == str(file.parent):
             file.unlink(missing_ok=True)
     layers = notes.layers()
-    newest = min(max(gift.newest_ns for gift in gifts), time.time_ns())
+    newest = min(max(item.newest_ns for item in wanted), time.time_ns())
     outdate_products(notes, build_folders(layers), newest)
     keep_fresh(notes)
     copy_out(notes, (layer for layer in layers if layer.path in foreign))
 
 
-def _choose(git: Git, state: TreeState, layout: TreeLayout) -> Iterator[tuple[Gift, bool]]:
+def _choose(git: Git, state: TreeState, layout: TreeLayout) -> Iterator[tuple[IgnoredPath, bool]]:
     """For one repository and its submodules, with whether we must make git ignore it."""
     plan, within = state.plan, str(layout.tree).removeprefix(state.plan.root)
     if not os.path.isdir(plan.origin + within):
@@ -87,19 +87,19 @@ def _choose(git: Git, state: TreeState, layout: TreeLayout) -> Iterator[tuple[Gi
     paths -= listed_with_files - whole
     tops = (path for path in paths if paths.isdisjoint(lineage(os.path.dirname(path))))
     to_be_made = {plan.root + path for path in listed_with_files}
-    gifts = [
-        gift
+    wanted = [
+        item
         for path in sorted(tops)
         if _is_free(plan.root + path, to_be_made) and not is_within(plan.root, plan.origin + path)
-        for gift in gifts_at(plan.origin, path[1:])
+        for item in wanted_at(plan.origin, path[1:])
     ]
-    names = {gift: gift.path[len(within) :] + "/" * gift.is_folder for gift in gifts}
-    products = [names[gift] for gift in gifts if not holds_packages(f"{plan.origin}/{gift.path}")]
+    names = {item: item.path[len(within) :] + "/" * item.is_folder for item in wanted}
+    products = [names[item] for item in wanted if not holds_packages(f"{plan.origin}/{item.path}")]
     # Packages stay ignored, whatever the agent does to .gitignore. The rest it may take in.
     usual = _ignored_in_tree(git, layout, products)
     if always := [name.rstrip("/") for name in names.values() if name not in usual]:
         private_repo.exclude(layout, always)
-    yield from ((gift, name not in usual) for gift, name in names.items())
+    yield from ((item, name not in usual) for item, name in names.items())
     for path, module in submodules.of(git, state).items():
         if module.state.ready:
             yield from _choose(module.git, module.state, submodules.layout_of(layout, path))
@@ -122,12 +122,12 @@ def _is_free(target: str, to_be_made: set[str]) -> bool:
     return is_plain and not os.path.lexists(target)
 
 
-def _add_layer(store: Path, gift: Gift, source: str, target: Path) -> None:
+def _add_layer(store: Path, item: IgnoredPath, source: str, target: Path) -> None:
     for name in ("upper", "work", "merged"):
         (store / name).mkdir(parents=True)
     shutil.copymode(source, store / "upper")
-    for path in gift.withheld:
-        stand_in = store / "upper" / path.removeprefix(f"{gift.path}/")
+    for path in item.withheld:
+        stand_in = store / "upper" / path.removeprefix(f"{item.path}/")
         stand_in.parent.mkdir(parents=True, exist_ok=True)
         stand_in.touch()
     target.mkdir()
@@ -144,7 +144,7 @@ def given_notice(plan: TreePlan) -> str:
     )
 
 
-def experiments(notes: TreeNotes, written: Iterable[str]) -> set[str]:
+def throwaway_edits(notes: TreeNotes, written: Iterable[str]) -> set[str]:
     """The edits of installed packages and of generated files, which are not the agent's work."""
     given, checkout = notes.given(), notes.checkout
     return {
@@ -158,7 +158,7 @@ def experiments(notes: TreeNotes, written: Iterable[str]) -> set[str]:
 
 def written_work(notes: TreeNotes) -> set[str]:
     written = notes.written()
-    return written - experiments(notes, written)
+    return written - throwaway_edits(notes, written)
 
 
 def expose(git: Git, plan: TreePlan, layout: TreeLayout) -> None:

@@ -47,7 +47,7 @@ _FOR_BUILDING = re.compile(
 )
 
 
-class Gift(NamedTuple):
+class IgnoredPath(NamedTuple):
     path: str
     """Relative to the checkout."""
     is_folder: bool = False
@@ -63,7 +63,7 @@ class Gift(NamedTuple):
         return self.entries <= SMALL_ENTRIES and self.size <= SMALL_BYTES
 
 
-def gifts_at(checkout: str, path: str) -> Iterator[Gift]:
+def wanted_at(checkout: str, path: str) -> Iterator[IgnoredPath]:
     """The path itself, some files below it, or nothing."""
     source, name = f"{checkout}/{path}", os.path.basename(path)
     if any(map(_is_never_given, path.split("/"))):
@@ -77,11 +77,11 @@ def gifts_at(checkout: str, path: str) -> Iterator[Gift]:
             yield from _in_folder(checkout, path, is_inside or is_generated_folder(source))
         elif stat.S_ISLNK(status.st_mode):
             if is_generated_folder(source) or _looks_generated(source, 0):
-                yield Gift(path)
+                yield IgnoredPath(path)
         elif stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_FILE_BYTES:
             is_product = is_inside and not is_secret_product("", name)
             if (is_product or _looks_generated(source, status.st_mode)) and not has_secret(source):
-                yield Gift(path, size=status.st_size, newest_ns=status.st_mtime_ns)
+                yield IgnoredPath(path, size=status.st_size, newest_ns=status.st_mtime_ns)
 
 
 def is_generated_folder(folder: str) -> bool:
@@ -98,7 +98,7 @@ def _is_never_given(name: str) -> bool:
     return name in _NEVER or os.fsencode(name) in CACHES or name.casefold() in PROTECTED_NAMES
 
 
-def _in_folder(checkout: str, path: str, is_generated: bool) -> Iterator[Gift]:
+def _in_folder(checkout: str, path: str, is_generated: bool) -> Iterator[IgnoredPath]:
     source = f"{checkout}/{path}"
     found = dict(islice(_walk(source), SMALL_ENTRIES + 1))
     files = {each: status for each, status in found.items() if not stat.S_ISDIR(status.st_mode)}
@@ -111,7 +111,7 @@ def _in_folder(checkout: str, path: str, is_generated: bool) -> Iterator[Gift]:
         if 2 * len(others) >= len(files):
             for entry in islice(os.scandir(source), SMALL_ENTRIES):
                 if is_whole or is_generated_folder(entry.path):
-                    yield from gifts_at(checkout, f"{path}/{entry.name}")
+                    yield from wanted_at(checkout, f"{path}/{entry.name}")
             return
         suspects = list(filter(has_secret, files))
     if is_whole or holds_packages(source):
@@ -123,7 +123,7 @@ def _in_folder(checkout: str, path: str, is_generated: bool) -> Iterator[Gift]:
     size = sum(status.st_size for status in files.values())
     times = () if holds_packages(source) else (status.st_mtime_ns for status in files.values())
     withheld = tuple({file.removeprefix(f"{checkout}/") for file in suspects})
-    yield Gift(path, True, len(found), size, max(times, default=0), withheld)
+    yield IgnoredPath(path, True, len(found), size, max(times, default=0), withheld)
 
 
 def _walk(top: str) -> Iterator[tuple[str, os.stat_result]]:

@@ -233,7 +233,10 @@ class Tree:
             changed = changed_at(self.layout.tree / path)
             return not changed or changed > began or (changed == began and path not in excluded)
 
-        return [*filter(is_new, current.left_out), *given_files.experiments(notes, notes.written())]
+        return [
+            *filter(is_new, current.left_out),
+            *given_files.throwaway_edits(notes, notes.written()),
+        ]
 
     def why_kept(self) -> str | None:
         """What a person would lose if the tree went now."""

@@ -29,7 +29,6 @@ from subagentd.git.planning import git_variables
 from subagentd.git.tree_plan import TreePlan
 from subagentd.planning import engines, inheritance
 from subagentd.planning.credentials import CredentialSources
-from subagentd.planning.each_run import EachRun, Plan
 from subagentd.planning.guarded_files import readable_types, require_readable
 from subagentd.planning.inheritance import Parent
 from subagentd.planning.models import first_model
@@ -45,6 +44,7 @@ from subagentd.planning.options import (
     within_turns,
 )
 from subagentd.planning.origin import inherited_context, session_of
+from subagentd.planning.plan import Plan, PlanFinisher
 from subagentd.planning.rules import rules_for_prompt, with_rules
 from subagentd.planning.run_defaults import budgets_of, follows_setting, with_defaults
 from subagentd.planning.saved_prompts import PromptExpander
@@ -79,7 +79,7 @@ class Planner:
         self._sessions = sessions
         self._contexts = contexts
         self._prompts = PromptExpander(prompts, projects)
-        self._each_run = EachRun(settings, credentials)
+        self._finisher = PlanFinisher(settings, credentials)
         self._engines = engines.EnginePlanner(projects, pin_engine)
         self._worktrees = worktrees
         self._checkpoints = checkpoints
@@ -133,7 +133,7 @@ class Planner:
         if name := request.runner or kind.runner:
             runner = capabilities.plan(name, settings, request, finder.credentials)
             notes += capabilities.fit_type(runner, kind, request, is_child=bool(parent))
-            runner = capabilities.with_wishes(runner, kind)
+            runner = capabilities.with_type_choices(runner, kind)
         else:
             model = await first_model(finder, request, choices, usual_model, notes)
         env = tool_env(request.env, self._daemon_tool_env, model)
@@ -208,7 +208,7 @@ class Planner:
         if parent:
             record.parent_id, record.tool_call_id = parent.record.id, parent.call_id
             record.session_id = parent.record.session_id
-        plan = await self._each_run.plan(record, spec, Progress(), request, finder, model, parent)
+        plan = await self._finisher.plan(record, spec, Progress(), request, finder, model, parent)
         if choices.inherit_context and (
             said := await inherited_context(self._sessions, session, parent)
         ):
@@ -290,7 +290,7 @@ class Planner:
             completed_at=None,
             run=record.run + 1,
         )
-        return await self._each_run.plan(
+        return await self._finisher.plan(
             record, spec, last.for_next_run(), request, finder, model, parent
         )
 

@@ -73,7 +73,7 @@ class Agent:
         )
 
         admission, limit = services.admission, state.spec.provider_limit
-        state.take_place(admission.order_for(state.progress.order))
+        state.set_queue_order(admission.order_for(state.progress.order))
         self._slot = admission.slot(self.record, state.progress.order, limit, self._group_gate)
         self._meter: Meter = Meter(state, services.daily, parent._meter if parent else group)
         self.mailbox: Mailbox = Mailbox(state)
@@ -222,7 +222,7 @@ class Agent:
         except Exception as error:
             state.decide(self._outcome_of(error))
         if state.phase is Phase.SUSPENDED:
-            state.stopped_in_good_order()
+            state.clear_crash_count()
             self.transcript.interrupt_calls(self._workspace.interrupted_output)
             # First, in case the save takes longer than the daemon has.
             await self._services.store.stored(patient=True)

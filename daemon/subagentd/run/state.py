@@ -113,7 +113,7 @@ class RunState:
 
     # Phases
 
-    def take_place(self, order: int) -> None:
+    def set_queue_order(self, order: int) -> None:
         self.progress.order = order
 
     def submit(self, reason: Reason | None) -> None:
@@ -177,7 +177,7 @@ class RunState:
     def suspend(self) -> None:
         self._move(Event.SUSPEND)
 
-    def stopped_in_good_order(self) -> None:
+    def clear_crash_count(self) -> None:
         self.progress.crash_count = 0
         self._save()
 

@@ -12,7 +12,7 @@ from subagentd.run.context import RunContext
 from subagentd.run.outcome import CannotGoOn
 from subagentd.run.transcript import CHILDREN_GO_ON, CUT_SHORT, result_of
 from subagentd.runner.patch_offer import shown_to
-from subagentd.runner.repeats import Made
+from subagentd.runner.repeats import FinishedCall
 from subagentd.runner.waiting_calls import has_waited
 from subagentd.runner.withheld_tools import why_withheld
 from subagentd.tools.base import READS, Tool, ToolContext, ToolError, Traits
@@ -30,7 +30,7 @@ SKIPPED = "Not run, because a new message arrived. Read it, then call again if y
 class CallRunner:
     def __init__(self, offer: ToolOffer, context: RunContext, existing: Collection[str]) -> None:
         """`existing` names the daemon's tools, also those that this agent lacks."""
-        self.made: list[Made] = []
+        self.made: list[FinishedCall] = []
         """The latest turn's calls that ran."""
         self._offer = offer
         self._tools = offer.by_name
@@ -89,7 +89,7 @@ class CallRunner:
         began = time.monotonic()
         result = await self._attempt(call)
         waited = await has_waited(call, time.monotonic() - began)
-        self.made.append(Made(call, result, traits.progress, waited))
+        self.made.append(FinishedCall(call, result, traits.progress, waited))
         return result
 
     async def _attempt(self, call: ToolCall) -> ToolResult:

@@ -109,7 +109,7 @@ def _gain(position: int, result: ToolResult, calls: list[ToolCall]) -> int:
     return sent - len(encode_json(_stub(position, result, calls)))
 
 
-class Outlook(NamedTuple):
+class RequestForecast(NamedTuple):
     """The next request, and what may follow it."""
 
     tokens: int
@@ -155,7 +155,7 @@ class ClearableResults:
                 self._old.append(old)
                 self._freed.append(self._freed[-1] + gain)
 
-    def worth_clearing(self, outlook: Outlook) -> int | None:
+    def worth_clearing(self, outlook: RequestForecast) -> int | None:
         """The position before which results should go now, if any should."""
         tokens, size, turns_left, rates, cached, is_cold, thinking_size = outlook
         spare = (tokens - LEAST_CONTEXT_TOKENS) * (size - thinking_size) / tokens

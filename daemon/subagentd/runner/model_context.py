@@ -171,9 +171,9 @@ class ModelContext:
             self.counted(tokens * self.conversation.size // size)
             self._state.set_context(self.tokens)
 
-    def _outlook(self) -> clearing.Outlook:
+    def _outlook(self) -> clearing.RequestForecast:
         style, prices = self.conversation.cache.style, self._models.current.prices
-        return clearing.Outlook(
+        return clearing.RequestForecast(
             self.tokens,
             self.conversation.size,
             self._turns_left(),

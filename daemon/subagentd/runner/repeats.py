@@ -24,7 +24,7 @@ _TIMES = r"\d(?<!\d\d)\d{0,9}+(?:(?::\d\d){2}(?:[.,]\d+)?|(?:\.\d+)? ?(?:[mµn]?
 _SAVED_OUTPUT = r"/output-[0-9a-f]{8}\.log"  # where a long output went: a new file each time
 
 
-class Made(NamedTuple):
+class FinishedCall(NamedTuple):
     """A call that has run. `changes` if a new one may mend what failed before."""
 
     call: ToolCall
@@ -33,7 +33,7 @@ class Made(NamedTuple):
     waited: bool
 
 
-class Loop(NamedTuple):
+class Repetition(NamedTuple):
     """In how many turns the same calls have now failed, or given the same results."""
 
     turns: int = 0
@@ -41,9 +41,9 @@ class Loop(NamedTuple):
     failed: bool = False
 
 
-def after_turn(before: Repeats, turn: Sequence[Made]) -> tuple[Repeats, Loop]:
+def after_turn(before: Repeats, turn: Sequence[FinishedCall]) -> tuple[Repeats, Repetition]:
     if not turn or any(made.waited for made in turn):
-        return Repeats(seen=before.seen, changes=before.changes), Loop()
+        return Repeats(seen=before.seen, changes=before.changes), Repetition()
     keys = [_call_key(made.call) for made in turn]
     failures, changes, failing = _count_failures(before, keys, turn)
 
@@ -56,13 +56,15 @@ def after_turn(before: Repeats, turn: Sequence[Made]) -> tuple[Repeats, Loop]:
         seen = (*seen, key)[-REMEMBERED:]
     loop = failing
     if counts[key] > failing.turns:
-        loop = Loop(counts[key], ", ".join(list(dict.fromkeys(m.call.name for m in turn))[:3]))
+        loop = Repetition(
+            counts[key], ", ".join(list(dict.fromkeys(m.call.name for m in turn))[:3])
+        )
     return Repeats(seen, counts, changes, failures), loop
 
 
 def _count_failures(
-    before: Repeats, keys: list[int], turn: Sequence[Made]
-) -> tuple[dict[int, int], tuple[int, ...], Loop]:
+    before: Repeats, keys: list[int], turn: Sequence[FinishedCall]
+) -> tuple[dict[int, int], tuple[int, ...], Repetition]:
     """A test that fails between edits is no loop, so a change that is new clears the count."""
     failures, changes = dict(before.failures), before.changes
     failed: dict[int, str] = {}
@@ -77,11 +79,11 @@ def _count_failures(
             failures.pop(key, None)
             failed.pop(key, None)
     if not failed:
-        return failures, changes, Loop()
+        return failures, changes, Repetition()
     for key in failed:
         failures[key] = failures.pop(key, 0) + 1
     worst = max(failed, key=failures.__getitem__)
-    loop = Loop(failures[worst], failed[worst], failed=True)
+    loop = Repetition(failures[worst], failed[worst], failed=True)
     return dict(list(failures.items())[-REMEMBERED:]), changes, loop
 
 
@@ -96,7 +98,7 @@ def _call_key(call: ToolCall) -> int:
     return crc32(_arguments(call), crc32(call.name.encode()))
 
 
-def _result_key(key: int, made: Made) -> int:
+def _result_key(key: int, made: FinishedCall) -> int:
     text = made.result.content
     if made.call.name == "bash":
         # Only the end, where programs say how long they took: a pattern is slow on a long output.

@@ -13,7 +13,7 @@ from subagentd.run import output_schema
 from subagentd.run.outcome import Outcome
 from subagentd.run.progress import Repeats
 from subagentd.run.state import RunState
-from subagentd.runner.repeats import GIVE_UP_AT, NUDGE_AT, Made, after_turn
+from subagentd.runner.repeats import GIVE_UP_AT, NUDGE_AT, FinishedCall, after_turn
 from subagentd.runner.text_calls import MAX_CHARS, written_call
 from subagentd.tools.base import Tool
 
@@ -57,7 +57,7 @@ class ReplyChecks:
     def _repeats(self) -> Repeats:
         return self._state.progress.repeats or Repeats()
 
-    def after_calls(self, made: Sequence[Made]) -> Verdict:
+    def after_calls(self, made: Sequence[FinishedCall]) -> Verdict:
         state = self._state
         self._withdraw(NO_CALLS)  # a failed check or steering can follow an answer
         # A new message may be just the reason to do the same again.

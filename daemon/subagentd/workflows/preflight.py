@@ -24,7 +24,7 @@ from subagentd.config.workflows.catalog import WorkflowFile
 from subagentd.config.workflows.definition import Step, Workflow
 from subagentd.planning import attempts
 from subagentd.planning.credentials import CredentialSources, routes_without_logins
-from subagentd.planning.each_run import Plan
+from subagentd.planning.plan import Plan
 from subagentd.planning.planner import Planner
 from subagentd.workflows.step_requests import folder_of, spawn_for
 from subagentd.workflows.stored_run import StoredCaller

@@ -26,7 +26,7 @@ from subagentd.agents.manager import AgentManager
 from subagentd.agents.registry import AgentRegistry
 from subagentd.config.folders import project_root
 from subagentd.events.bus import EventBus
-from subagentd.planning.each_run import Plan
+from subagentd.planning.plan import Plan
 from subagentd.planning.planner import Planner
 from subagentd.store.events import Scope
 from subagentd.store.schedules import Entry, ScheduleStore

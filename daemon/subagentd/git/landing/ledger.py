@@ -19,7 +19,7 @@ from subagentd.util.files import write_atomically
 _writing = threading.Lock()
 
 
-class Landing(msgspec.Struct, frozen=True):
+class LandedAs(msgspec.Struct, frozen=True):
     """It counts only for a target that has `commit`, which may never have landed."""
 
     commit: str
@@ -31,14 +31,14 @@ class Landing(msgspec.Struct, frozen=True):
     """Whose merge moved it."""
 
 
-def landings_of(store: TreeStore, state: TreeState, commit: str) -> list[Landing]:
+def landings_of(store: TreeStore, state: TreeState, commit: str) -> list[LandedAs]:
     found = _read(_file(store, state, commit))
     return (
-        [*found, Landing(state.merged[1])] if state.merged and state.merged[0] == commit else found
+        [*found, LandedAs(state.merged[1])] if state.merged and state.merged[0] == commit else found
     )
 
 
-def note(store: TreeStore, state: TreeState, commits: Iterable[str], landing: Landing) -> None:
+def note(store: TreeStore, state: TreeState, commits: Iterable[str], landing: LandedAs) -> None:
     with _writing:
         for commit in commits:
             file = _file(store, state, commit)
@@ -69,7 +69,7 @@ def _file(store: TreeStore, state: TreeState, commit: str) -> Path:
     return store.landings / store.key_for(state.plan.git_dir, commit)
 
 
-def _read(file: Path) -> list[Landing]:
+def _read(file: Path) -> list[LandedAs]:
     if not os.path.exists(file):
         return []
-    return msgspec.msgpack.decode(file.read_bytes(), type=list[Landing])
+    return msgspec.msgpack.decode(file.read_bytes(), type=list[LandedAs])

@@ -124,7 +124,7 @@ class OwnWork:
                     self.withdrawn.append(commit)
                     self.left_out |= self.graph.cut([commit])
 
-    def _withdrawn_landings(self, commit: str) -> list[ledger.Landing]:
+    def _withdrawn_landings(self, commit: str) -> list[ledger.LandedAs]:
         """Those whose target no longer has it."""
         return [
             landing
@@ -150,7 +150,7 @@ class OwnWork:
     def _original(self, commit: str) -> tuple[str, ...]:
         return self.lineage.originals.get(commit, ())[-1:]
 
-    def _landings(self, commit: str) -> list[ledger.Landing]:
+    def _landings(self, commit: str) -> list[ledger.LandedAs]:
         return [
             landing
             for form in (commit, *self._original(commit))

@@ -104,7 +104,7 @@ def note_proposal(git: Git, store: TreeStore, state: TreeState, proposal: Propos
     known = lineage.of(state)
     if proposal.takes and (proposal.commit != proposal.tip or known.originals):
         remade = CommitGraph(git, proposal.takes, [proposal.commit]).parents
-        landing = ledger.Landing(proposal.commit, known.borrowed)
+        landing = ledger.LandedAs(proposal.commit, known.borrowed)
         ledger.note(store, state, remade.keys() & proposal.takes, landing)
 
 
@@ -118,7 +118,7 @@ def land(
     try:
         for state, each in zip(states, batch, strict=True):
             borrowed, agent = lineage.of(state).borrowed, state.plan.agent_id
-            landing = ledger.Landing(each.commit, borrowed, target.ref, agent)
+            landing = ledger.LandedAs(each.commit, borrowed, target.ref, agent)
             # It takes nothing if a crash came between an earlier move and this note.
             ledger.note(store, state, each.takes or [each.tip], landing)
     except OSError as error:

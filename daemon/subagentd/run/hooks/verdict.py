@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from subagentd.run.hooks.hindrances import way_out
+from subagentd.run.hooks.sandbox_hints import way_out
 from subagentd.util.nesting import TOO_DEEP, nests_deeper
 from subagentd.workspace.base import HookResult
 

@@ -82,7 +82,7 @@ def plan_again(
     return replace(new, asked=(last.asked or {}) | _choices(request), wished=last.wished)
 
 
-def with_wishes(runner: RunnerPlan, kind: AgentType) -> RunnerPlan:
+def with_type_choices(runner: RunnerPlan, kind: AgentType) -> RunnerPlan:
     return replace(runner, wished=_choices(kind))
 
 

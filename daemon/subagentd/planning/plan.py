@@ -39,7 +39,7 @@ class Plan(NamedTuple):
     callers_servers: Sequence[CallersServer] = ()
 
 
-class EachRun:
+class PlanFinisher:
     def __init__(self, settings: SettingsManager, credentials: CredentialSources) -> None:
         self._settings = settings
         self._credentials = credentials
