@@ -19,6 +19,7 @@ from subagent_protocol.records import Usage
 from tests.support.model import call, steps
 
 PROMPT = steps(call("read", path="README.md"), {"text": "It says h\u00e9llo\u2028\x1b."})
+# A folder where npm has installed @earendil-works/pi-coding-agent. `node` must be on the PATH.
 PI_FOLDER = os.environ.get("SUBAGENTD_LIVE_PI")
 OPEN_IN_PI = """
 import { SessionManager } from "@earendil-works/pi-coding-agent";
