@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from subagentd.git import partial_clone
 from subagentd.git.command import Git, GitError, failure, joined, scratch_index
 from subagentd.git.private_repo import read_plain
 from subagentd.git.tree_plan import TreePlan
@@ -21,6 +22,8 @@ from subagentd.workspace.remote.source import TreeSource
 
 SMALL_REPOSITORY_KIB = 10 << 10
 SHALLOW_COMMITS = 20
+COMMITS_TO_TAG = 500
+"""If the last tag is no further back, the history reaches it, since builds run `git describe`."""
 
 
 def source_of(store: TreeStore, plan: TreePlan) -> TreeSource:
@@ -61,15 +64,18 @@ def _users_ignores(git: Git, plan: TreePlan) -> str:
 
 
 def _write_history(git: Git, plan: TreePlan, tips: set[str], pack: IO[bytes]) -> list[str]:
+    git = git.using(GIT_NO_REPLACE_OBJECTS="1")  # as a pack is made
     sizes = dict(line.split(": ", 1) for line in git("count-objects", "-v").split("\n"))
     is_small = int(sizes["size"]) + int(sizes["size-pack"]) < SMALL_REPOSITORY_KIB
-    most = [] if is_small and "alternate" not in sizes else [f"--max-count={SHALLOW_COMMITS}"]
-    lines = (line for tip in tips for line in git("rev-list", "--parents", *most, tip).split("\n"))
-    parents = {commit: theirs for commit, *theirs in map(str.split, lines)}
-    already = read_plain(f"{plan.git_dir}/shallow").split()
-    shallow = [commit for commit, theirs in parents.items() if not parents.keys() >= {*theirs}]
-    shallow += parents.keys() & already
-    options = "--revs", "--stdout", "--include-tag", "--delta-base-offset", "-q"
+    if is_small and "alternate" not in sizes:
+        parents = _parents(git, *tips)
+    else:
+        parents = {commit: its for tip in tips for commit, its in _recent(git, tip).items()}
+    # A shallow commit loses all its parents, so the cut lies one step beyond these.
+    cut = {parent for its in parents.values() for parent in its} - parents.keys()
+    shallow = cut | (parents.keys() & read_plain(f"{plan.git_dir}/shallow").split())
+    options = ["--revs", "--stdout", "--include-tag", "--delta-base-offset", "-q"]
+    options += ["--missing=allow-promisor"] * partial_clone.is_partial(git)
     with tempfile.TemporaryFile() as wanted:
         wanted.write(joined([*(f"--shallow {commit}" for commit in shallow), *tips], "\n"))
         wanted.seek(0)
@@ -78,6 +84,21 @@ def _write_history(git: Git, plan: TreePlan, tips: set[str], pack: IO[bytes]) ->
             if process.wait():
                 raise failure("pack-objects", os.fsdecode(process.stderr.read()))
     return sorted(shallow)
+
+
+def _recent(git: Git, tip: str) -> dict[str, list[str]]:
+    found = _parents(git, f"--max-count={SHALLOW_COMMITS - 1}", tip)
+    for kind in ((), ("--tags",)):
+        name = git.attempt("describe", "--abbrev=0", *kind, tip, allowed=(0, 128))[1].strip()
+        if name and (tagged := git.commit_at(f"refs/tags/{name}")):
+            since = _parents(git, f"--max-count={COMMITS_TO_TAG + 1}", tip, f"^{tagged}")
+            found |= since if len(since) <= COMMITS_TO_TAG else {}
+    return found
+
+
+def _parents(git: Git, *revisions: str) -> dict[str, list[str]]:
+    lines = git("rev-list", "--parents", *revisions, "--").splitlines()
+    return {commit: its for commit, *its in map(str.split, lines)}
 
 
 def _as_os_error(write: Callable[[IO[bytes]], list[str]], pack: IO[bytes]) -> list[str]:

@@ -45,7 +45,7 @@ class Admission(NamedTuple):
     rules: PathRules | None
 
     def judge(self, entry: Entry) -> Refusal | None:
-        path = _as_any_disk_reads_it(entry.path)
+        path = as_any_disk_reads_it(entry.path)
         if is_in(path, [".git"]):
             is_top = path == ".git"
             if is_top or entry.kind == LINK or is_in(path, FROM_HOME_ONLY):
@@ -56,6 +56,8 @@ class Admission(NamedTuple):
             return Refusal("this agent is read-only", True)
         if any(name in PROTECTED_NAMES for name in path.split("/")):
             return Refusal("what defines agents, skills and settings is protected", False)
+        if is_own_to_each_end(path):
+            return Refusal("", False)
         whole, is_folder = f"{self.root}/{entry.path}", entry.kind == FOLDER
         for tool in ("Read", "Edit") if self.rules else ():
             if self.rules and (rule := self.rules.naming("deny", tool, whole, is_folder=is_folder)):
@@ -63,10 +65,11 @@ class Admission(NamedTuple):
         return None
 
 
-def _as_any_disk_reads_it(path: str) -> str:
-    """That of macOS takes no notice of letter case, and may take none of invisible characters."""
+def as_any_disk_reads_it(path: str) -> str:
+    """That of macOS takes no notice of case, of how accents are coded, or of what is invisible."""
     if not path.isascii():
-        path = "".join(each for each in path if unicodedata.category(each) != "Cf")
+        letters = unicodedata.normalize("NFD", path)
+        path = "".join(each for each in letters if unicodedata.category(each) != "Cf")
     return path.casefold()
 
 
@@ -91,7 +94,7 @@ def bring_home(
     try:
         with open(draft, "wb") as file:
             file.write(json.dumps(root).encode() + b"\n")
-            change_sets.write(accepted(), file)
+            change_sets.write(accepted(), file, compress=False)
         draft.rename(journal)
     finally:
         draft.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from functools import partial
@@ -44,6 +45,9 @@ class TreeSync:
         """Something may be changing files there between calls."""
         self._root = root
         self._source = source
+        is_caseless = os.path.lexists(f"{root}/.GIT")
+        self._spelled: Callable[[str], str] = incoming.as_any_disk_reads_it if is_caseless else str
+        self._kept_home = set(map(self._spelled, source.kept_home))
         self._hiding = rules if rules and rules.hides_any else None
         self._journals = journals
         self._lock = asyncio.Lock()
@@ -58,7 +62,7 @@ class TreeSync:
         )
 
     def _is_kept_home(self, path: str) -> bool:
-        kept = self._source.kept_home
+        kept, path = self._kept_home, self._spelled(path)
         return bool(kept) and not kept.isdisjoint((path, *parents(path)))
 
     async def send_all(self) -> None:
@@ -196,10 +200,12 @@ class TreeSync:
             return {}
         with self.spool() as file:
             await _in_thread(self._pack, changes, file)
-            return await self.connection.call("take", dict[str, str], given=file)
+            failed = await self.connection.call("take", dict[str, str], given=file)
+        self.tracker.doubt(failed.keys() & changes.keys())
+        return failed
 
     def _pack(self, changes: Mapping[str, bool], file: IO[bytes]) -> None:
-        change_sets.write(change_sets.entries_of(self._root, changes, self.tracker.note_sent), file)
+        change_sets.write(self.tracker.entries(changes), file)
         file.seek(0)
 
 

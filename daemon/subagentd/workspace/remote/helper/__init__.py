@@ -7,7 +7,7 @@ from functools import cache
 
 from subagentd.util.bundle import bundle
 
-_OWN = ("frames", "watch", "tracker", "change_sets", "processes", "history", "lookup", "main")
+_OWN = ("frames", "watch", "change_sets", "tracker", "processes", "history", "lookup", "main")
 
 
 @cache

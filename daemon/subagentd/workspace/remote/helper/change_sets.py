@@ -10,6 +10,7 @@ import io
 import json
 import math
 import os
+import shutil
 import stat
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -22,11 +23,13 @@ FILE, LINK, FOLDER, GONE = "file", "link", "folder", "gone"
 LEFT_OUT = "left out"
 """Its content says why."""
 MAX_PATH_BYTES = 4096
+TEMPORARY = f"{TEMPORARY_PREFIX}incoming.tmp"
+"""The same each time, so that a replay takes over what a crash left."""
 
 _LENGTH = struct.Struct("!I")
 _PIECE_BYTES = 1 << 20
-# The same each time, so that a replay takes over what a crash left.
-_TEMPORARY = f"{TEMPORARY_PREFIX}incoming.tmp"
+# What an entry may take on average beside a file's content, and the least that a piece counts as.
+_OVERHEAD_BYTES, _PIECE_OVERHEAD_BYTES = 512, 64
 
 Note = Callable[[str, "os.stat_result | None"], None]
 """Hears how a path is now."""
@@ -46,11 +49,12 @@ class Entry(NamedTuple):
 
 class Limits(NamedTuple):
     bytes: float = math.inf
+    """Of the files' content."""
     entries: float = math.inf
 
 
-def write(entries: Iterable[Entry], file: IO[bytes]) -> None:
-    packing = gzip.GzipFile("", "wb", 1, file)
+def write(entries: Iterable[Entry], file: IO[bytes], *, compress: bool = True) -> None:
+    packing = gzip.GzipFile("", "wb", int(compress), file)
     with io.BufferedWriter(packing, _PIECE_BYTES) as packed:
         for entry in entries:
             packed.write(json.dumps(entry[:3]).encode() + b"\n")
@@ -62,24 +66,31 @@ def write(entries: Iterable[Entry], file: IO[bytes]) -> None:
 def read(file: IO[bytes], limits: Limits) -> Iterator[Entry]:
     """Raises Malformed, or what gzip does."""
     room, count = limits.bytes, 0
+    other_room = limits.entries * _OVERHEAD_BYTES + 8 * MAX_PATH_BYTES
+
+    def spend(content: int, other: int) -> None:
+        nonlocal room, other_room
+        room, other_room = room - content, other_room - other
+        if room < 0 or other_room < 0:
+            raise Malformed("they are too large")
 
     def take(size: int) -> bytes:
         if size > _PIECE_BYTES or len(data := packed.read(size)) != size:
             raise Malformed("an entry is cut short")
         return data
 
-    def content() -> Iterator[bytes]:
-        nonlocal room
+    def content(is_file: bool) -> Iterator[bytes]:
         while size := _LENGTH.unpack(take(_LENGTH.size))[0]:
-            if (room := room - size) < 0:
-                raise Malformed("they are too large")
+            spend(size * is_file, size * (not is_file) + _PIECE_OVERHEAD_BYTES)
             yield take(size)
 
     with gzip.GzipFile("", "rb", fileobj=file) as packed:
         while line := packed.readline(8 * MAX_PATH_BYTES):
             if (count := count + 1) > limits.entries:
                 raise Malformed("they are too many")
-            entry = Entry(*_fields(line), content())
+            spend(0, len(line))
+            path, kind, mode = _fields(line)
+            entry = Entry(path, kind, mode, content(kind == FILE))
             yield entry
             for _ in entry.content:
                 pass
@@ -88,13 +99,18 @@ def read(file: IO[bytes], limits: Limits) -> Iterator[Entry]:
 def _fields(line: bytes) -> tuple[str, str, int]:
     try:
         path, kind, mode = json.loads(line)
-        names = os.fsencode(path).split(b"/")
+        path = os.fsdecode(os.fsencode(path))
         is_known = kind in (FILE, LINK, FOLDER, GONE, LEFT_OUT) and mode == mode & 0o777
     except (ValueError, TypeError, RecursionError):
         raise Malformed("an entry cannot be read") from None
-    if not is_known or "\0" in path or not {b"", b".", b".."}.isdisjoint(names):
+    if not (is_known and is_inside(path)):
         raise Malformed("an entry is not one for a path in the tree")
-    return os.fsdecode(b"/".join(names)), kind, mode
+    return path, kind, mode
+
+
+def is_inside(path: str) -> bool:
+    is_path = "\0" not in path and len(os.fsencode(path)) < MAX_PATH_BYTES
+    return is_path and {"", ".", ".."}.isdisjoint(path.split("/"))
 
 
 class _Folders(contextlib.ExitStack):
@@ -164,8 +180,13 @@ def _pieces(descriptor: int, size: int) -> Iterator[bytes]:
         yield piece
 
 
-def apply(root: str, entries: Iterable[Entry], note: Note) -> dict[str, str]:
-    """It can be repeated. Returns each path that is not as it should be, and why."""
+def apply(
+    root: str, entries: Iterable[Entry], note: Note, *, overrules: bool = False
+) -> dict[str, str]:
+    """It can be repeated. Returns each path that is not as it should be, and why.
+
+    With `overrules`, a file takes the place of a folder that holds what the other end never had.
+    """
     failed = {}
     with _Folders(root) as folders:
         for entry in entries:
@@ -173,10 +194,11 @@ def apply(root: str, entries: Iterable[Entry], note: Note) -> dict[str, str]:
                 if entry.kind == LEFT_OUT:
                     failed[entry.path] = _small(entry.content).decode(errors="replace")
                 elif entry.kind == GONE:
-                    _remove(folders, entry.path)
-                    note(entry.path, None)
+                    note(entry.path, _remove(folders, entry.path))
                 else:
                     folder, name = folders.of(entry.path, create=True)
+                    if overrules and entry.kind != FOLDER and _is_folder(folder, name):
+                        shutil.rmtree(os.path.join(root, entry.path))
                     (_make_folder if entry.kind == FOLDER else _replace)(folder, name, entry)
                     note(entry.path, os.lstat(name, dir_fd=folder))
             except gzip.BadGzipFile:
@@ -190,14 +212,17 @@ def _small(content: Iterable[bytes]) -> bytes:
     return next(iter(content), b"")[:MAX_PATH_BYTES]
 
 
-def _remove(folders: _Folders, path: str) -> None:
-    """A folder stays if it holds what the other end never had."""
+def _remove(folders: _Folders, path: str) -> os.stat_result | None:
+    """A folder stays if it holds what the other end never had, and then it is returned."""
     try:
         folder, name = folders.of(path)
         (os.rmdir if _is_folder(folder, name) else os.unlink)(name, dir_fd=folder)
     except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENOTEMPTY):
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+            return os.lstat(name, dir_fd=folder)
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
             raise
+    return None
 
 
 def _is_folder(folder: int, name: str) -> bool:
@@ -224,28 +249,27 @@ def _replace(folder: int, name: str, entry: Entry) -> None:
         try:
             make()
         except FileExistsError:
-            _unlink(folder, _TEMPORARY)
+            _unlink(folder, TEMPORARY)
             make()
+        # So that a change within the same tick of the clock still changes the time.
+        before = os.lstat(TEMPORARY, dir_fd=folder).st_mtime_ns - 1
+        os.utime(TEMPORARY, ns=(before, before), dir_fd=folder, follow_symlinks=False)
         if _is_folder(folder, name):
             os.rmdir(name, dir_fd=folder)
-        os.replace(_TEMPORARY, name, src_dir_fd=folder, dst_dir_fd=folder)
+        os.replace(TEMPORARY, name, src_dir_fd=folder, dst_dir_fd=folder)
     except BaseException:
-        _unlink(folder, _TEMPORARY)
+        _unlink(folder, TEMPORARY)
         raise
 
 
 def _make_link(folder: int, entry: Entry) -> None:
-    _unlink(folder, _TEMPORARY)
+    _unlink(folder, TEMPORARY)
     if b"\0" in (target := _small(entry.content)):
         raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-    os.symlink(target, _TEMPORARY, dir_fd=folder)
+    os.symlink(target, TEMPORARY, dir_fd=folder)
 
 
 def _make_file(folder: int, entry: Entry) -> None:
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    with open(os.open(_TEMPORARY, flags, entry.mode | 0o400, dir_fd=folder), "wb") as file:
+    with open(os.open(TEMPORARY, flags, entry.mode | 0o400, dir_fd=folder), "wb") as file:
         file.writelines(entry.content)
-        file.flush()
-        # So that a write within the same tick of the clock still changes the time.
-        before = os.fstat(file.fileno()).st_mtime_ns - 1
-        os.utime(file.fileno(), ns=(before, before))

@@ -109,7 +109,7 @@ class Helper:
         return missing
 
     def take(self, request: Request) -> dict[str, str]:
-        return apply(self._root, request.entries(), self._note)
+        return apply(self._root, request.entries(), self._note, overrules=True)
 
     def begin(self, _: Request, shallow: list[str]) -> None:
         """Once it has taken the whole tree."""
@@ -124,9 +124,7 @@ class Helper:
         """Returns how many paths have changed. If those are too many, none is sent."""
         changes = self._tracker.changes(thorough=thorough)
         if 0 < len(changes) <= most:
-            request.send_entries(
-                entries_of(self._root, changes, self._tracker.note_sent, most_bytes)
-            )
+            request.send_entries(self._tracker.entries(changes, most_bytes))
         return len(changes)
 
     def run(

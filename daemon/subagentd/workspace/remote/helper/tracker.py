@@ -3,19 +3,31 @@
 It covers the git folder, and what git does not ignore. Paths are relative to the tree.
 """
 
+import contextlib
+import math
 import os
 import stat
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from subagentd.workspace.remote.helper.change_sets import (
+    LEFT_OUT,
+    TEMPORARY,
+    Entry,
+    entries_of,
+    is_inside,
+)
 from subagentd.workspace.remote.helper.watch import Watch
 
 _GIT_SECONDS = 300
 _FOLDER, _UNSURE = 0, 1
 # A second write within one tick of the file system's clock leaves the times as they are.
 _TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000
+_INDEX, _EXCLUDE = ".git/index", ".git/info/exclude"
 
 
 def parents(path: str) -> Iterator[str]:
@@ -36,6 +48,12 @@ def _stamp(status: os.stat_result) -> int:
     return hash((status.st_mode, status.st_size, status.st_ino, *times))
 
 
+def _is_fresh(status: os.stat_result) -> bool:
+    """Whether it could change again and keep its stamp. Some file systems count whole seconds."""
+    tick = _TICK_NS if status.st_ctime_ns % 1_000_000_000 else _COARSE_TICK_NS
+    return not stat.S_ISDIR(status.st_mode) and abs(time.time_ns() - status.st_ctime_ns) < tick
+
+
 class Tracker:
     def __init__(self, root: str, git: Sequence[str], skips: Callable[[str, bool], bool]) -> None:
         """`git` runs git on the tree. `skips` gets a path, and whether that is a folder."""
@@ -50,7 +68,14 @@ class Tracker:
         self._kept: set[str] = set()
         self._links: set[str] = set()
         self._ignored: set[tuple[str, bool]] = set()
-        self._has_looked = self._knows_index = False
+        self._suspects = {""}
+        """To be compared even if no event names them."""
+        self._sums: dict[str, int] = {}
+        """Of files sent while fresh. A needless resend could undo the other end's work."""
+        self._rules: dict[str, int] = {}
+        """The stamps of the ignore files that `_ignored` follows from."""
+        self._has_new_rules = False
+        self._index: int | None = None
 
     def close(self) -> None:
         self._watch.close()
@@ -68,12 +93,72 @@ class Tracker:
 
     def note(self, path: str, status: os.stat_result | None) -> None:
         """Both ends have it like this now, or neither has it."""
-        folder, _, name = path.rpartition("/")
-        self._loose.pop(path, None)
-        self._links.discard(path)
+        stamp = _stamp(status) if status else None
+        if stamp == _FOLDER and path not in self._known:
+            self._suspects.add(path)  # it may have been here all along, ignored and not watched
+        self._record(path, stamp)
         if status and stat.S_ISLNK(status.st_mode):
             self._links.add(path)
-        stamp = _stamp(status) if status else None
+
+    def doubt(self, paths: Iterable[str]) -> None:
+        """The other end could not take these, so they still differ."""
+        for path in paths:
+            self._suspects.add(path)
+            if path not in self._known:
+                self._record(path, _UNSURE)
+
+    def entries(self, changes: Mapping[str, bool], most_bytes: float = math.inf) -> Iterator[Entry]:
+        """For the other end, which is taken to have them from here on."""
+
+        def note(path: str, status: os.stat_result | None) -> None:
+            self.note(path, status)
+            self._suspects.discard(path)
+            if status and _is_fresh(status):
+                self._sums[path] = 0
+
+        def summed(entry: Entry) -> Iterator[bytes]:
+            for piece in entry.content:
+                self._sums[entry.path] = zlib.crc32(piece, self._sums[entry.path])
+                yield piece
+
+        for entry in entries_of(self.root, changes, note, most_bytes):
+            if entry.kind == LEFT_OUT:
+                self._sums.pop(entry.path, None)
+            yield entry._replace(content=summed(entry)) if entry.path in self._sums else entry
+
+    def changes(self, *, thorough: bool = False) -> dict[str, bool]:
+        """Each path that differs, and whether it is still there. `thorough` trusts no event."""
+        suspects = self._suspects | self._watch.take()
+        self._check_rules(_EXCLUDE, self._status(_EXCLUDE))
+        found = self._compare({""} if thorough else suspects)
+        if self._has_new_rules or thorough:
+            earlier, self._ignored, self._index = self._ignored, set(), None
+            paths = {path for path, _ in earlier}
+            found.update(self._compare({p for p in paths if self._has_no_link(p, found)}))
+            self._has_new_rules = False
+        index = _stamp(status) if (status := self._status(_INDEX)) else None
+        if self._ignored and index != self._index:
+            # A command wrote that index, and git does not check the paths in it.
+            self.keep(filter(is_inside, self._ask_git("ls-files", "-zci", "--exclude-standard")))
+            self._index = index
+        for path in self._kept.union(self._loose).difference(found):
+            try:
+                status = self._look(path) if self._has_no_link(path, found) else None
+            except OSError:
+                continue
+            if not status or stat.S_ISDIR(status.st_mode):
+                if path in self._loose:
+                    found[path] = False
+            elif self._differs(path, status) and not self._skips(path, False):
+                found[path] = True
+        self._suspects = set(found)  # until they are sent
+        return found
+
+    def _record(self, path: str, stamp: int | None) -> None:
+        folder, _, name = path.rpartition("/")
+        self._loose.pop(path, None)
+        self._sums.pop(path, None)
+        self._links.discard(path)
         if stamp == _FOLDER:
             self._known.setdefault(path, {})
         else:
@@ -85,39 +170,27 @@ class Tracker:
         else:
             self._loose[path] = stamp
 
-    def note_sent(self, path: str, status: os.stat_result | None) -> None:
-        self.note(path, status)
-        folder, _, name = path.rpartition("/")
-        if status and stat.S_ISREG(status.st_mode):
-            is_fresh = abs(time.time_ns() - status.st_ctime_ns) < _TICK_NS
-            if is_fresh and name in self._known.get(folder, ()):
-                self._known[folder][name] = _UNSURE
+    def _differs(self, path: str, status: os.stat_result) -> bool:
+        if _stamp(status) != self._recall(path):
+            return True
+        if path not in self._sums:
+            return False
+        is_settled, total = not _is_fresh(status), 0
+        for entry in entries_of(self.root, {path: True}, lambda *_: None):
+            for piece in entry.content:
+                total = zlib.crc32(piece, total)
+        if total != self._sums[path]:
+            return True
+        if is_settled:
+            del self._sums[path]
+        return False
 
-    def changes(self, *, thorough: bool = False) -> dict[str, bool]:
-        """Each path that differs, and whether it is still there. `thorough` trusts no event."""
-        suspects = self._watch.take()
-        if thorough or not self._has_looked:
-            suspects, self._has_looked = {""}, True
-        found = self._compare(suspects)
-        if self._ignored and self._rules_may_differ(suspects, found):
-            earlier, self._ignored = self._ignored, set()
-            found.update(self._compare({path for path, _ in earlier}))
-        if ".git/index" in found or ".git/index" in suspects:
-            self._knows_index = False
-        if self._ignored and not self._knows_index:
-            self.keep(self._ask_git("ls-files", "-zci", "--exclude-standard"))
-            self._knows_index = True
-        for path in self._kept.union(self._loose).difference(found):
-            status = self._status(path) if self._has_no_link(path) else None
-            if not status or stat.S_ISDIR(status.st_mode):
-                if path in self._loose:
-                    found[path] = False
-            elif _stamp(status) != self._recall(path) and not self._skips(path, False):
-                found[path] = True
-        return found
-
-    def _rules_may_differ(self, suspects: set[str], found: dict[str, bool]) -> bool:
-        return any(path.endswith((".gitignore", "info/exclude")) for path in (*suspects, *found))
+    def _check_rules(self, path: str, status: os.stat_result | None) -> None:
+        """An ignore file counts whichever end changed it, and even if it ignores itself."""
+        if self._rules.pop(path, None) != (_stamp(status) if status else None):
+            self._has_new_rules |= bool(self._ignored)
+        if status:
+            self._rules[path] = _UNSURE if _is_fresh(status) else _stamp(status)
 
     def _compare(self, suspects: set[str]) -> dict[str, bool]:
         """A level at a time, so that git is asked once about all the new names of each."""
@@ -130,13 +203,19 @@ class Tracker:
         while level:
             folders, new = [], []
             for path in level:
-                status, before = self._status(path), self._recall(path) if path else _FOLDER
+                try:
+                    status = self._look(path)
+                except OSError:  # what cannot be seen has not been removed
+                    continue
+                before = self._recall(path) if path else _FOLDER
                 stamp = _stamp(status) if status else None
+                if path.endswith(".gitignore"):
+                    self._check_rules(path, status)
                 if before is None:
                     if stamp is not None and not self._skips(path, stamp == _FOLDER):
                         new.append((path, stamp == _FOLDER))
                     continue
-                if stamp != before:
+                if not status or (path and self._differs(path, status)):
                     found[path] = stamp is not None
                 if stamp == _FOLDER:
                     folders.append(path)
@@ -153,8 +232,10 @@ class Tracker:
         self._watch.add(folder)
         try:
             names = {*os.listdir(os.path.join(self.root, folder)), *self._known.get(folder, ())}
-        except OSError:  # what cannot be seen has not been removed
+        except OSError:
             return []
+        if os.path.join(folder, ".gitignore") in self._rules:
+            names.add(".gitignore")
         return [f"{folder}/{name}" if folder else name for name in names]
 
     def _known_below(self, folder: str) -> Iterator[str]:
@@ -176,9 +257,15 @@ class Tracker:
     def _ask_git(self, *arguments: str, about: Sequence[str] = ()) -> list[str]:
         given = os.fsencode("".join(f"{path}\0" for path in about))
         argv = [*self._git, *arguments]
-        done = subprocess.run(argv, input=given, capture_output=True, timeout=_GIT_SECONDS)
+        try:
+            done = subprocess.run(argv, input=given, capture_output=True, timeout=_GIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise OSError(f"git {arguments[0]} took over {_GIT_SECONDS} s") from None
         # A command may have broken the index, which then adds nothing.
         if about and done.returncode not in (0, 1):
+            # Git refuses a path whose folder a job has made a link since. That is the next change.
+            if len(rest := [each for each in about if self._is_direct(each[2:])]) < len(about):
+                return self._ask_git(*arguments, about=rest) if rest else []
             raise OSError(f"git {arguments[0]}: {os.fsdecode(done.stderr).strip()}")
         return os.fsdecode(done.stdout).split("\0")[:-1]
 
@@ -186,24 +273,32 @@ class Tracker:
         folder, _, name = path.rpartition("/")
         return self._known.get(folder, {}).get(name, self._loose.get(path))
 
-    def _has_no_link(self, path: str) -> bool:
+    def _has_no_link(self, path: str, found: Mapping[str, bool]) -> bool:
         folder = path.rpartition("/")[0]
-        whole = f"{self.root}/{folder}"
-        return folder in self._known or os.path.realpath(whole) == whole
+        return (folder in self._known and folder not in found) or self._is_direct(path)
 
-    def _status(self, path: str) -> os.stat_result | None:
+    def _is_direct(self, path: str) -> bool:
+        folder = os.path.dirname(f"{self.root}/{path}")
+        return os.path.realpath(folder) == folder
+
+    def _look(self, path: str) -> os.stat_result | None:
         """None too for what git cannot hold, such as a socket."""
         try:
             status = os.lstat(f"{self.root}/{path}")
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError):
             return None
         kinds = stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK
         return status if stat.S_IFMT(status.st_mode) in kinds else None
+
+    def _status(self, path: str) -> os.stat_result | None:
+        with contextlib.suppress(OSError):
+            return self._look(path)
+        return None
 
 
 def is_own_to_each_end(path: str) -> bool:
     """Repositories inside the tree, what git borrows, and locks that would outlive their holder."""
     top, _, rest = path.partition("/")
     if top != ".git":
-        return ".git" in path.split("/")
-    return rest.endswith(".lock") or is_in(rest, ("objects/info", "shallow"))
+        return not {".git", TEMPORARY}.isdisjoint(path.split("/"))
+    return rest.endswith((".lock", TEMPORARY)) or is_in(rest, ("objects/info", "shallow"))
