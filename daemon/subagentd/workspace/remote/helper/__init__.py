@@ -12,4 +12,5 @@ _OWN = ("frames", "watch", "change_sets", "tracker", "processes", "history", "lo
 
 @cache
 def read_source() -> bytes:
-    return bundle("inotify_simple", "subagentd.util.files", *(f"{__name__}.{n}" for n in _OWN))
+    own = (f"{__name__}.{name}" for name in _OWN)
+    return bundle("inotify_simple", "subagentd.util.files", *own, optional="inotify_simple")
