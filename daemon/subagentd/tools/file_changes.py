@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import os
 import stat
 from collections.abc import Callable, Iterable, Mapping
@@ -140,7 +141,9 @@ class FileChanges:
             for target in sorted(draft.target for draft in drafts):
                 await held.enter_async_context(self._locks.setdefault(target, asyncio.Lock()))
             recorder = workspace.recorder if recorded else NO_RECORDER
-            await recorder.write(recorded, make, partial(_write, drafts))
+            # The recorder's threads do not inherit what the workspace knows of this call.
+            in_call = contextvars.copy_context().run
+            await recorder.write(recorded, partial(in_call, make), partial(in_call, _write, drafts))
         for draft in drafts:
             for name in draft.names if draft.is_known else ():
                 workspace.seen.wrote(name, draft.version)

@@ -51,7 +51,7 @@ class Admission(NamedTuple):
             if is_top or entry.kind == LINK or is_in(path, FROM_HOME_ONLY):
                 return Refusal("git's own settings are protected", not is_top)
             is_own = is_own_to_each_end(path) or not entry.path.startswith(".git/")
-            return Refusal("", False) if is_own or not self.can_write else None
+            return Refusal("", not is_own) if is_own or not self.can_write else None
         if not self.can_write:
             return Refusal("this agent is read-only", True)
         if any(name in PROTECTED_NAMES for name in path.split("/")):

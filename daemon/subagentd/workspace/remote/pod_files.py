@@ -147,6 +147,9 @@ class PodFileView(FileView):
 
     def writable(self, path: str) -> str:
         target = super().writable(path)
+        stood_for = self._stood_for(real := self.original(target))
+        if self._writing and real != target and is_within(stood_for, self.reading.root):
+            self._writing.check_write(stood_for)
         if call := _CALL.get():
             call.written.add(target)
         return target
