@@ -14,6 +14,7 @@ from pathlib import Path
 
 from subagentd.git import commit_objects, private_repo, submodules
 from subagentd.git.command import Git, joined, scratch_index
+from subagentd.git.raw_diff import tree_changes
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.known_places import PROTECTED_NAMES
 from subagentd.policy.rules import lineage
@@ -157,6 +158,5 @@ def cleaned_tree(git: Git, excluded: ExcludedPaths, tree: str, parents: list[str
 
 def _entries_to_restore(git: Git, excluded: ExcludedPaths, old: str, new: str) -> dict[str, str]:
     """The old mode and object of each excluded path that differs."""
-    found = git.items("diff-tree", "-r", "-z", submodules.SHOW_LINKS, old, new)
-    changes = ((path, line[1:].split()) for line, path in zip(found[::2], found[1::2], strict=True))
-    return {path: f"{fields[0]} {fields[2]}" for path, fields in changes if path in excluded}
+    changes = tree_changes(git, submodules.SHOW_LINKS, old, new)
+    return {path: f"{each.old_mode} {each.old}" for path, each in changes if path in excluded}

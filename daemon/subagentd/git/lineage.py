@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from subagentd.git import private_repo, submodules
 from subagentd.git.command import Git, GitError, joined, scratch_index
 from subagentd.git.commit_graph import CommitGraph
+from subagentd.git.raw_diff import tree_changes
 from subagentd.git.tree_plan import Lineage, TreePlan
 from subagentd.git.tree_state import TreeState, TreeStore
 
@@ -169,8 +170,8 @@ def _tied(git: Git, known: Lineage, snapshot: str, commit: str) -> tuple[Lineage
     entries: dict[str, str] = {}
     is_touched = False
     for version in (*staged, snapshot):
-        found = git.items("diff-tree", "-r", "-z", submodules.SHOW_LINKS, head, version)
-        changes = {p: how for how, p in zip(found[::2], found[1::2], strict=True) if p in touched}
+        found = tree_changes(git, submodules.SHOW_LINKS, head, version)
+        changes = {p: f"{each.new_mode} {each.new}" for p, each in found if p in touched}
         if changes:
             is_touched = True
             tree, conflicts = git.merged(commit, version, "--allow-unrelated-histories")
@@ -180,8 +181,7 @@ def _tied(git: Git, known: Lineage, snapshot: str, commit: str) -> tuple[Lineage
         return known, commit
     with scratch_index(git, git.folder, None) as staging:
         staging("read-tree", head)
-        lines = ("{1} {3}\t".format(*how.split()) + path for path, how in entries.items())
-        staging.set_entries(lines)
+        staging.set_entries(f"{entry}\t{path}" for path, entry in entries.items())
         part = git.repeatable_commit(
             staging("write-tree", "--missing-ok"), [head], _CARRIED_MESSAGE
         )

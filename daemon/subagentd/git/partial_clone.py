@@ -4,6 +4,7 @@ import shlex
 
 from subagentd.git import sparse
 from subagentd.git.command import Git, GitError, scratch_index
+from subagentd.git.raw_diff import tree_changes
 from subagentd.git.tree_plan import TreePlan
 
 
@@ -39,9 +40,8 @@ def unreadable_changes(git: Git, old: str, new: str) -> list[str]:
     """The changed paths of which one side is not here, so that no patch can be made."""
     if not (absent := missing(git, old, new)):
         return []
-    found = git.items("diff-tree", "-r", "-z", old, new)
-    changes = zip(found[::2], found[1::2], strict=True)
-    return [path for line, path in changes if not absent.isdisjoint(line.split())]
+    changes = tree_changes(git, old, new)
+    return [path for path, each in changes if each.old in absent or each.new in absent]
 
 
 def without(paths: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from subagentd.git.command import GITLINK, Git, borrowing_objects, joined, scratch_index
 from subagentd.git.filters import drivers
+from subagentd.git.raw_diff import tree_changes
 from subagentd.git.tree_state import TreeLayout, TreeState, TreeStore
 
 # Or `ignore = all` in .gitmodules would hide a moved link.
@@ -78,12 +79,11 @@ def moved_links(git: Git, old: str, new: str) -> list[LinkChange]:
 def linked_in(git: Git, revisions: Iterable[str], *options: str) -> dict[str, set[str]]:
     """By path, each commit to which a submodule is set in these commits of its superproject."""
     commits = git("rev-list", *options, "--stdin", stdin=joined(revisions, "\n"))
-    form = ("-r", "-m", "-z", "--root", "--no-commit-id", SHOW_LINKS)
-    found = git.items("diff-tree", "--stdin", *form, stdin=joined(commits.split(), "\n"))
+    form = ("--stdin", "-m", "--root", "--no-commit-id", SHOW_LINKS)
     linked: dict[str, set[str]] = {}
-    for line, path in zip(found[::2], found[1::2], strict=True):
-        if (fields := line.split())[1] == GITLINK:
-            linked.setdefault(path, set()).add(fields[3])
+    for path, change in tree_changes(git, *form, stdin=joined(commits.split(), "\n")):
+        if change.new_mode == GITLINK:
+            linked.setdefault(path, set()).add(change.new)
     return linked
 
 

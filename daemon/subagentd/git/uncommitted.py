@@ -6,6 +6,7 @@ leave those changes out. Only the agent's own git shows HEAD and the index as th
 
 from subagentd.git import private_repo, submodules
 from subagentd.git.command import Git, scratch_index
+from subagentd.git.raw_diff import tree_changes
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState
 
@@ -28,10 +29,9 @@ def staged_in_tree(git: Git, layout: TreeLayout, head: str, files: str) -> str:
         return git.tree_of(head)
     with scratch_index(git, layout.tree, index) as theirs:
         unstaged = set(theirs.items("diff-index", "--cached", "-z", "--name-only", files))
-    changes = git.items("diff-tree", "-r", "-z", head, files)
     entries = (
-        "{1} {3}\t".format(*how.split()) + path
-        for how, path in zip(changes[::2], changes[1::2], strict=True)
+        f"{change.new_mode} {change.new}\t{path}"
+        for path, change in tree_changes(git, head, files)
         if path not in unstaged
     )
     with scratch_index(git, layout.tree, None) as staging:

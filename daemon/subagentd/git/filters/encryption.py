@@ -17,6 +17,7 @@ from subagentd.git.filters.lfs_process import Pointer
 from subagentd.git.filters.reading import files_in, filters_of, index_of
 from subagentd.git.filters.secret_text import SecretText
 from subagentd.git.filters.usage import ENCRYPTING_NAME, named_filters
+from subagentd.git.raw_diff import tree_changes
 from subagentd.util.listing import listed
 from subagentd.util.unicode import valid_text
 
@@ -173,11 +174,10 @@ def fault_of_history(git: Git) -> str | None:
 def _versions(git: Git, objects: Collection[str]) -> Iterator[tuple[str, str]]:
     """The path and blob of each file that the commits among them change."""
     commits = joined(reading.objects_of_type(git, objects, "commit"), "\n")
-    options = ("--stdin", "-r", "-m", "--root", "-z", "--no-commit-id")
-    found = git.items("diff-tree", *options, stdin=commits)
-    for path, fields in zip(found[1::2], map(str.split, found[::2]), strict=True):
-        if fields[1].startswith("100"):
-            yield path, fields[3]
+    options = ("--stdin", "-m", "--root", "--no-commit-id")
+    for path, change in tree_changes(git, *options, stdin=commits):
+        if change.leaves_file:
+            yield path, change.new
 
 
 def _decrypted(git: Git, name: str, path: str, content: bytes) -> bytes:

@@ -12,6 +12,7 @@ from subagent_protocol.places import expand_home
 from subagentd.git.command import Git, GitError
 from subagentd.git.filters import lfs
 from subagentd.git.filters.reading import files_in, filters_of, index_of, write_out
+from subagentd.git.raw_diff import tree_changes
 from subagentd.util.listing import listed
 from subagentd.util.unicode import valid_text
 
@@ -104,9 +105,8 @@ def notes_on_changes(git: Git, old: str, new: str) -> list[str]:
     """On pointers that an agent saved without their content."""
     if old == new or lfs.NAME not in git.drivers or lfs.NAME not in named_filters(git, old):
         return []
-    found = git.items("diff-tree", "-r", "-z", "--diff-filter=AM", old, new)
-    changes = zip(found[1::2], map(str.split, found[::2]), strict=True)
-    return _pointer_notes(git, {path: to[3] for path, to in changes if to[1].startswith("100")})
+    changes = tree_changes(git, "--diff-filter=AM", old, new)
+    return _pointer_notes(git, {path: each.new for path, each in changes if each.leaves_file})
 
 
 def try_checkout(git: Git, commit: str, paths: Collection[str]) -> None:

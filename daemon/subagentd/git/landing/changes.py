@@ -6,18 +6,12 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from subagentd.git.command import GITLINK, Git
+from subagentd.git.raw_diff import Change, tree_changes
 from subagentd.git.submodule_checkout import checkout_at, registered
+from subagentd.git.submodules import SHOW_LINKS
 from subagentd.git.tree_plan import TreePlan
 
 ABSENT = "000000"
-
-
-class Change(NamedTuple):
-    old_mode: str
-    new_mode: str
-    old: str
-    new: str
-    status: str
 
 
 class Switch(NamedTuple):
@@ -31,9 +25,7 @@ class Switch(NamedTuple):
 
 
 def between(git: Git, old: str, new: str) -> dict[str, Change]:
-    found = git.items("diff-tree", "-r", "-z", "--ignore-submodules=none", old, new)
-    pairs = zip(found[::2], found[1::2], strict=True)
-    return {path: Change(*line[1:].split()) for line, path in pairs}
+    return dict(tree_changes(git, SHOW_LINKS, old, new))
 
 
 def in_submodules(outer: Switch, plan: TreePlan) -> Iterator[Switch]:

@@ -12,8 +12,9 @@ from subagentd.git import sparse
 from subagentd.git.command import GITLINK, Git, GitError, joined
 from subagentd.git.filters.reading import blobs, files_in, index_of
 from subagentd.git.landing import changes, locks
-from subagentd.git.landing.changes import ABSENT, Change, Switch
+from subagentd.git.landing.changes import ABSENT, Switch
 from subagentd.git.landing.transaction import refresh_index
+from subagentd.git.raw_diff import Change
 from subagentd.git.visits import changed_at
 
 _ASIDE = ".subagent-rollback"

@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from subagentd.git.command import GITLINK, Git
 from subagentd.git.filters import usage
 from subagentd.git.landing import changes
-from subagentd.git.landing.changes import Change, Switch
+from subagentd.git.landing.changes import Switch
 from subagentd.git.landing.target import require_idle
+from subagentd.git.raw_diff import Change
 from subagentd.git.refusal import refusal
 from subagentd.git.tree_plan import TreePlan
 from subagentd.util.listing import listed
