@@ -25,6 +25,7 @@ from subagentd.planning.options import tool_env
 from subagentd.providers.base import Model, ProviderError
 from subagentd.providers.client import ModelClient
 from subagentd.store import schema
+from subagentd.util.search_path import path_folders
 from subagentd.workspace.base import WorkspaceError
 from subagentd.workspace.factory import Workspaces
 from subagentd.workspace.local.process_tree import can_see_processes
@@ -240,7 +241,7 @@ def _store(places: Places) -> list[Finding]:
 
 def _git(cwd: str, env: Mapping[str, str]) -> list[Finding]:
     install = "Worktrees need git {}.{} or later on the daemon's PATH.".format(*OLDEST_GIT)
-    git = shutil.which("git", path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
+    git = shutil.which("git", path=os.pathsep.join(path_folders()))
     if not git:
         return [Finding("git", "fault", "git was not found.", install)]
 

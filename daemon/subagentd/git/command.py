@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any, Self
 
 from subagentd.git import processes
+from subagentd.util.search_path import path_folders
 from subagentd.util.shortage import shortage_named_in
 from subagentd.util.unicode import valid_text
 
@@ -311,5 +312,4 @@ def borrowing_objects(git: Git, folder: str) -> Git:
 
 
 def _daemon_path() -> str:
-    # A relative entry would let a tree supply the program.
-    return os.pathsep.join(filter(os.path.isabs, os.get_exec_path()))
+    return os.pathsep.join(path_folders())

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from subagent_protocol.environment import without, without_secrets
 from subagentd.policy.rules import is_within
+from subagentd.util.search_path import path_folders
 from subagentd.util.service_variables import SERVICE_VARIABLES
 
 BUS = "DBUS_SESSION_BUS_ADDRESS"
@@ -71,7 +72,7 @@ def _path_outside(writable: Sequence[str], env: Mapping[str, str]) -> str:
     roots = [os.path.realpath(os.path.expanduser(root)) for root in writable]
     folders = [
         folder
-        for folder in filter(os.path.isabs, os.get_exec_path(env))
+        for folder in path_folders(env)
         if not any(is_within(p, root) for p in (folder, os.path.realpath(folder)) for root in roots)
     ]
     return os.pathsep.join(folders) or os.defpath

@@ -29,6 +29,7 @@ from subagentd.policy.protected_paths import ProtectedPaths, is_start_up
 from subagentd.policy.rules import HIDDEN, READ, WRITE, Rules, is_within, lineage
 from subagentd.policy.tracked_files import SETTINGS_FOR_STAND_INS
 from subagentd.policy.tree_notes import TreeNotes, alias_of, tree_holding
+from subagentd.util.search_path import path_folders
 
 
 class PathPolicy:
@@ -253,7 +254,7 @@ class PathPolicy:
         # What an agent can write must not decide what it sees.
         search_path = [
             folder
-            for folder in filter(os.path.isabs, os.get_exec_path(env))
+            for folder in path_folders(env)
             if not any(is_within(folder, each) for each in workspace)
         ]
         return toolchains.installed(homes, self.home, env, search_path)

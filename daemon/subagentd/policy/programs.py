@@ -7,6 +7,7 @@ import sys
 from collections.abc import Mapping
 
 from subagentd.policy.rules import lineage
+from subagentd.util.search_path import path_folders
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/bin")
@@ -21,7 +22,7 @@ _SEARCH_PATHS = (
 
 def system_program(name: str, env: Mapping[str, str]) -> str | None:
     """Blocks. A daemon started from a project's shell has that project's folders on its PATH."""
-    for folder in (*_SYSTEM_FOLDERS, *filter(os.path.isabs, os.get_exec_path(env))):
+    for folder in (*_SYSTEM_FOLDERS, *path_folders(env)):
         program = shutil.which(name, path=folder)
         if program and (folder in _SYSTEM_FOLDERS or not is_in_project(folder, env)):
             return program

@@ -1,8 +1,11 @@
-"""The reading that instructions, skills and memory share."""
+"""The reading that instructions, skills, memory and saved prompts share."""
 
 import os
+from collections import deque
+from collections.abc import Iterator
 
 from subagentd.config.formats.json_file import BadFile, decode, read_small
+from subagentd.util.shortage import is_shortage
 
 
 def resolve(path: str, root: str | None) -> str:
@@ -13,6 +16,33 @@ def resolve(path: str, root: str | None) -> str:
         if not (real + "/").startswith(top) or ".git" in real[len(top) :].lower().split("/"):
             raise BadFile(path, "leads outside the project's files, so it is not used")
     return real
+
+
+def markdown_files(top: str, root: str | None, max_folders: int, notes: list[str]) -> Iterator[str]:
+    """Blocks. Shallowest first, then by name. A user's folder has no `root`."""
+    pending, seen = deque([top]), set[str]()
+    while pending and len(seen) < max_folders:
+        folder = pending.popleft()
+        try:
+            if (real := resolve(folder, root)) in seen:
+                continue
+            seen.add(real)
+            names = sorted(os.listdir(folder))
+        except BadFile as error:
+            notes.append(str(error))
+            continue
+        except OSError as error:
+            if is_shortage(error):
+                raise
+            notes.append(str(BadFile(folder, f"cannot be read: {error.strerror}")))
+            continue
+        for path in (f"{folder}/{name}" for name in names if name[0] != "."):
+            if os.path.isdir(path):
+                pending.append(path)
+            elif path.lower().endswith(".md"):
+                yield path
+    if pending:
+        notes.append(str(BadFile(top, f"holds over {max_folders} folders; the rest are unread")))
 
 
 def read_text(path: str, root: str | None) -> str:

@@ -1,15 +1,12 @@
 """The Markdown files in a `rules` folder, and the paths that each is for."""
 
-import os
 import re
-from collections import deque
 from collections.abc import Iterator
 
 from subagent_protocol.wire import Value
 from subagentd.config.formats.frontmatter import parse
 from subagentd.config.formats.json_file import BadFile
-from subagentd.config.instructions.project_files import resolve
-from subagentd.util.shortage import is_shortage
+from subagentd.config.instructions.project_files import markdown_files
 
 MAX_RULE_FOLDERS = 200
 # A comma between braces is part of a pattern.
@@ -28,32 +25,8 @@ class ScopedRule(Value, frozen=True):
 
 
 def rule_files(top: str, root: str | None, notes: list[str]) -> Iterator[str]:
-    """Blocks. Shallowest first, then by name. A user's folder has no `root`."""
-    pending, seen = deque([top]), set[str]()
-    while pending and len(seen) < MAX_RULE_FOLDERS:
-        folder = pending.popleft()
-        try:
-            if (real := resolve(folder, root)) in seen:
-                continue
-            seen.add(real)
-            names = sorted(os.listdir(folder))
-        except BadFile as error:
-            notes.append(str(error))
-            continue
-        except OSError as error:
-            if is_shortage(error):
-                raise
-            notes.append(str(BadFile(folder, f"cannot be read: {error.strerror}")))
-            continue
-        for path in (f"{folder}/{name}" for name in names if name[0] != "."):
-            if os.path.isdir(path):
-                pending.append(path)
-            elif path.lower().endswith(".md"):
-                yield path
-    if pending:
-        notes.append(
-            str(BadFile(top, f"holds over {MAX_RULE_FOLDERS} folders; the rest are unread"))
-        )
+    """Blocks."""
+    return markdown_files(top, root, MAX_RULE_FOLDERS, notes)
 
 
 def split_rule(text: str, path: str) -> tuple[tuple[str, ...], str]:

@@ -1,7 +1,6 @@
 """Finds saved prompts by name. They are read when they are used, so nothing watches them."""
 
 import os
-from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,10 +9,9 @@ from subagent_protocol.errors import ErrorKind, RpcError, quote, suggest
 from subagent_protocol.places import Places
 from subagent_protocol.saved_prompts import PromptInfo, PromptList
 from subagentd.config.formats.json_file import BadFile, read_small
-from subagentd.config.instructions.project_files import resolve
+from subagentd.config.instructions.project_files import markdown_files, resolve
 from subagentd.config.saved_prompts.arguments import Dialect
 from subagentd.config.saved_prompts.prompt_file import SavedPrompt, read_prompt
-from subagentd.util.shortage import is_shortage
 from subagentd.util.unicode import valid_text
 
 MAX_FOLDERS = 1_000
@@ -101,20 +99,5 @@ class PromptFinder:
 
 
 def _markdown_in(top: str, project: str | None) -> Iterator[str]:
-    pending, seen = deque([top]), set[str]()
-    while pending and len(seen) < MAX_FOLDERS:
-        folder = pending.popleft()
-        try:
-            if (real := resolve(folder, project)) in seen:
-                continue
-            seen.add(real)
-            names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
-        except (BadFile, OSError) as error:
-            if isinstance(error, OSError) and is_shortage(error):
-                raise
-            continue
-        for name in names:
-            if os.path.isdir(path := f"{folder}/{name}"):
-                pending.append(path)
-            elif name.lower().endswith(".md") and name.lower() != "readme.md":
-                yield path
+    found = markdown_files(top, project, MAX_FOLDERS, notes=[])
+    return (path for path in found if not path.lower().endswith("/readme.md"))
