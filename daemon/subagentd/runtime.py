@@ -305,6 +305,7 @@ class SubagentRuntime:
 
         on_stopping()
         self._server.refuse_more()
+        self._workspaces.begin_shutdown()
         self._tasks.stop_loops()
         self.recovery.record_heartbeat()
         await self.execution.stop()

@@ -289,7 +289,7 @@ async def statuses(rpc, agents):
 
 async def test_a_wait_for_an_engine_shows_its_reason_and_frees_the_slot(rpc, pods):
     await rpc.call("settings.set", key="maxConcurrent", value=1)
-    first, second = [await rpc.spawn(steps(HANG), engine="box") for _ in range(2)]
+    first, second = [await rpc.spawn(steps(HANG), engine=name) for name in ("box", "online")]
     assert await pods(first, "no node is free") == ("waiting", "engine", "no node is free")
     assert await pods(first, "quota\x1b[2J") == ("waiting", "engine", "quota\\x1b[2J")
     assert await statuses(rpc, [second]) == ["running"]

@@ -13,7 +13,7 @@ from subagentd.run.waits import Waits
 @pytest.mark.parametrize("reasons", list(permutations([Reason.APPROVAL, Reason.CHILDREN])))
 async def test_an_approval_is_shown_ahead_of_children_whichever_came_first(reasons):
     shown = asyncio.Queue()
-    slot = SimpleNamespace(release_for_wait=lambda: None)
+    slot = SimpleNamespace(release_for_wait=lambda **_: None)
     waits = Waits(SimpleNamespace(wait=shown.put_nowait), slot)
     ends = {reason: asyncio.Event() for reason in reasons}
     async with asyncio.TaskGroup() as group:

@@ -52,11 +52,13 @@ class Admission:
         if most := provider_limit:
             # Else agents that wait for one provider would fill the slots that others could use.
             gates.append(self._gate(("provider", record.model.partition("/")[0]), lambda: most))
-        engine = None
+        engine = entrance = None
         if name := record.engine:
             # A run that waits still has its pod, or has asked for one.
             gates.append(engine := self._gate(("engine", name), lambda: self._engine_limit(name)))
-        return QueueSlot(self.queue, (*gates, group) if group else tuple(gates), order, engine)
+            gates.append(entrance := self._gate(("entrance", name), self.queue.gate.limit))
+        lane = (*gates, group) if group else tuple(gates)
+        return QueueSlot(self.queue, lane, order, engine, entrance)
 
     def pause(self, by: Pauser, paused: bool) -> None:
         if paused == (by in self._paused_by):

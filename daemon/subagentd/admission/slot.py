@@ -8,13 +8,23 @@ from subagentd.admission.queue import AdmissionQueue, Gate, Lane, Ticket
 
 class QueueSlot:
     def __init__(
-        self, queue: AdmissionQueue, lane: Lane | None, order: int, lasting: Gate | None = None
+        self,
+        queue: AdmissionQueue,
+        lane: Lane | None,
+        order: int,
+        lasting: Gate | None = None,
+        entrance: Gate | None = None,
     ) -> None:
-        """`lasting` is a gate of the lane that the run holds through its waits."""
+        """`lasting` is a gate of the lane that the run holds through its waits.
+
+        `entrance` is one that it passes only once. It holds that through waits for its engine,
+        or else each run in the queue would ask a full cluster for a pod.
+        """
         self._queue = queue
         self._lane = lane
         self._lasting = lasting
-        self._kept: Gate | None = None
+        self._entrance = entrance
+        self._kept: list[Gate] = []
         self._order = order
         self._ticket: Ticket | None = None
 
@@ -40,19 +50,31 @@ class QueueSlot:
             self._ticket = Ticket(self._order, self._lane, on_admit)
             self._queue.join(self._ticket)
 
-    def release_for_wait(self) -> None:
-        if self._lasting and self._ticket and self._ticket.admitted:
-            self._kept, self._lasting = self._lasting, None
-            self._kept.held += 1
-            self._lane = tuple(gate for gate in self._ticket.gates if gate is not self._kept)
+    def release_for_wait(self, *, is_for_engine: bool = False) -> None:
+        if self._ticket and self._ticket.admitted:
+            once = [gate for gate in self._ticket.gates if gate in (self._lasting, self._entrance)]
+            self._lane = tuple(gate for gate in self._ticket.gates if gate not in once)
+            for gate in once:
+                if is_for_engine or gate is self._lasting:
+                    gate.held += 1
+                    self._kept.append(gate)
+            if not is_for_engine:
+                self._give_back(self._entrance)
+        elif self._lane:  # a recovered run may wait first, and already have a pod
+            self._lane = tuple(gate for gate in self._lane if gate is not self._entrance)
         self._leave()
 
     def release(self) -> None:
         self._leave()
-        if kept := self._kept:
-            self._kept = None
-            kept.held -= 1
+        if self._kept:
+            self._give_back(self._entrance)
+            self._give_back(self._lasting)
             self._queue.drain()
+
+    def _give_back(self, gate: Gate | None) -> None:
+        if gate and gate in self._kept:
+            self._kept.remove(gate)
+            gate.held -= 1
 
     def _leave(self) -> None:
         if ticket := self._ticket:

@@ -75,7 +75,7 @@ class Waits:
     def _begin(self, reason: Reason) -> None:
         self._open.append(reason)
         self._show_reason()
-        self._slot.release_for_wait()
+        self._slot.release_for_wait(is_for_engine=reason is Reason.ENGINE)
         if self._readmitted:
             self._readmitted.set()
 

@@ -74,9 +74,12 @@ class Workspaces:
     ) -> "PodTree":
         from subagentd.workspace.remote.pod_tree import PodTree
 
-        engine = self.engine(name, settings, env)
-        note = partial(self._load_engines().note_use, engine, name, settings, env)
-        return PodTree(name, engine, settings.network, find_source, wait, self._journals, note)
+        engines = self._load_engines()
+        engine = engines.get(name, settings, env)
+        note = partial(engines.note_use, engine, name, settings, env)
+        return PodTree(
+            name, engine, settings.network, find_source, wait, self._journals, note, engines.cleanup
+        )
 
     def open(
         self,
@@ -146,6 +149,10 @@ class Workspaces:
             await asyncio.to_thread(replay, self._journals)
         if await asyncio.to_thread(entries, str(self._places.state / ENGINE_USES)):
             await self._load_engines().start_sweeps()
+
+    def begin_shutdown(self) -> None:
+        if self._engines:
+            self._engines.cleanup.hurry()
 
     async def close(self) -> None:
         """Call it once every workspace is closed."""

@@ -201,6 +201,47 @@ async def test_a_stop_gives_up_a_pod_that_has_gone_silent(idle_daemon, namespace
 
 
 @on_cluster
+async def test_a_shutdown_waits_neither_for_a_silent_pod_nor_for_the_cluster(
+    idle_daemon, namespace, root
+):
+    holds, program, away = Holds(), root / "kubectl", root / "away"
+    hang = f"while [ -e {away} ]; do sleep 0.1; failed=1; done"
+    program.write_text(f'#!/bin/sh\n{hang}\n[ -z "$failed" ] && exec {namespace.program} "$@"\n')
+    program.chmod(0o755)
+    engine = namespace.settings | {"program": str(program)}
+    rpc = await start(idle_daemon, engine, recoverWithinMinutes=0)
+    await rpc.spawn(steps(bash(holds.command("command"))), engine="pods")
+    await holds.reached("command")
+    for process in started_for_runs(idle_daemon):
+        process.suspend()
+    set_quota(namespace, 0)
+    await waits_for(rpc, await rpc.spawn("Hello", engine="pods"), "the namespace is full")
+    away.touch()
+
+    assert await idle_daemon.stop() == 0
+    away.unlink()
+    assert namespace.get("jobs")
+    await idle_daemon.start()
+    await asyncio.to_thread(namespace.wait_until_empty)
+
+
+@on_cluster
+async def test_a_long_queue_does_not_ask_a_full_cluster_for_a_pod_each(idle_daemon, namespace):
+    set_quota(namespace, 0)
+    rpc = await start(idle_daemon, namespace.settings, maxConcurrent=2)
+    agents = [await rpc.spawn("Hello", engine="pods") for _ in range(4)]
+    for agent in agents[:2]:
+        await waits_for(rpc, agent, "the namespace is full")
+    assert (await rpc.run("A local agent goes ahead."))["status"] == "completed"
+    assert [(await rpc.get(agent))["status"] for agent in agents[2:]] == ["queued"] * 2
+
+    await rpc.call("agents.abort", id=agents[0])
+    await waits_for(rpc, agents[2], "the namespace is full")
+    namespace.kubectl("delete", "quota", "quota")
+    assert [(await rpc.wait(agent))["status"] for agent in agents[1:]] == ["completed"] * 3
+
+
+@on_cluster
 async def test_an_image_that_is_missing_is_the_runs_error(idle_daemon, namespace):
     rpc = await start(idle_daemon, namespace.settings | {"image": "localhost/missing:1"})
     record = await rpc.run("Hello", engine="pods")

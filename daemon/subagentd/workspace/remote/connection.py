@@ -8,11 +8,11 @@ import os
 import signal
 from collections.abc import Awaitable, Coroutine, Iterator, Mapping
 from functools import partial
-from subprocess import PIPE
 from typing import IO, Any, Self, TypeVar
 
 import msgspec
 
+from subagentd.util.child_process import start_group
 from subagentd.util.shortage import outwait_shortage
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.local.job import Sink
@@ -67,17 +67,7 @@ class Connection:
         helper = "python3", "-IS", "-Xutf8", "-c", _BOOTSTRAP, str(len(source))
         argv = pod.exec_argv([*helper, HELPER_FOLDER, HEARTBEAT, root])
         try:
-            process = await outwait_shortage(
-                lambda: asyncio.create_subprocess_exec(
-                    *argv,
-                    env=pod.env,
-                    stdin=PIPE,
-                    stdout=PIPE,
-                    stderr=PIPE,
-                    limit=CHUNK_BYTES,
-                    start_new_session=True,
-                )
-            )
+            process = await outwait_shortage(lambda: start_group(argv, pod.env))
         except OSError as error:
             raise PodLost(str(error)) from error
         connection = cls(process)

@@ -22,6 +22,7 @@ from subagentd.util.files import write_atomically
 from subagentd.util.unicode import encode_json
 from subagentd.util.uninterrupted import uninterrupted
 from subagentd.workspace.base import ENGINE_USES
+from subagentd.workspace.remote.cleanup import Cleanup
 from subagentd.workspace.remote.container import Containers
 from subagentd.workspace.remote.engine import Engine
 from subagentd.workspace.remote.kubernetes import Kubernetes
@@ -51,6 +52,7 @@ class Engines:
         self._noted: dict[Engine, Path] = {}
         self._noting = asyncio.Lock()
         self._sweeps = BackgroundTasks()
+        self.cleanup = Cleanup()
 
     def get(self, name: str, settings: EngineSettings, env: Mapping[str, str]) -> Engine:
         return self._engine(name, msgspec.json.encode(settings), frozenset(env.items()))
@@ -80,10 +82,9 @@ class Engines:
             self._sweeps.keep_running("Removing old pods", partial(self._sweep, path, use, turn))
 
     async def close(self) -> None:
-        """Once every pod has been removed."""
         await self._sweeps.finish()
         for engine, path in self._noted.items():
-            if not engine.has_leftovers:
+            if not (engine.has_leftovers or self.cleanup.removals):
                 await asyncio.to_thread(_forget, path)
 
     def _earlier_uses(self) -> list[tuple[Path, _Use]]:

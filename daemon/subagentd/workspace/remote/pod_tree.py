@@ -7,6 +7,7 @@ from pathlib import Path
 
 from subagentd.policy.path_rules import PathRules
 from subagentd.util.uninterrupted import uninterrupted
+from subagentd.workspace.remote.cleanup import Cleanup
 from subagentd.workspace.remote.connection import Connection, HelperFailed, PodLost
 from subagentd.workspace.remote.engine import Engine, EngineError, Pod, PodRequest
 from subagentd.workspace.remote.source import TreeSource
@@ -29,6 +30,7 @@ class PodTree:
         wait: Wait,
         journals: Path,
         before_start: Callable[[], Awaitable[None]] | None = None,
+        cleanup: Cleanup | None = None,
     ) -> None:
         """`find_source` blocks."""
         self.name = name
@@ -38,6 +40,7 @@ class PodTree:
         self._wait = wait
         self._journals = journals
         self._before_start = before_start
+        self._cleanup = cleanup or Cleanup()
         self._untold_loss = ""
         self._ending: str | None = None
         self._lock = asyncio.Lock()
@@ -99,15 +102,31 @@ class PodTree:
         self._pod = self._sync = self._ending = None
         await uninterrupted(self._held.aclose())
 
+    async def _start_pod(self, request: PodRequest, waiting: Callable[[str], None]) -> Pod:
+        async def undo() -> None:
+            [pod] = await asyncio.gather(starting, return_exceptions=True)
+            if not isinstance(pod, BaseException):
+                await pod.remove()
+
+        starting = asyncio.create_task(self._engine.start(request, waiting))
+        try:
+            await asyncio.wait([starting])
+        except asyncio.CancelledError:
+            starting.cancel()
+            await self._cleanup.see_to(undo())
+            raise
+        return starting.result()
+
     async def _start(self, request: PodRequest, root: str, rules: PathRules | None) -> TreeSync:
         held = self._held
         if self._before_start:
             await self._before_start()
         async with self._wait() as waiting:
-            self._pod = pod = await self._engine.start(request, waiting)
-            held.push_async_callback(pod.remove)
+            self._pod = pod = await self._start_pod(request, waiting)
+            held.push_async_callback(lambda: self._cleanup.see_to(pod.remove()))
             connection = await Connection.open(pod, request.tree)
             held.push_async_callback(connection.close)
+            self._cleanup.connections.add(connection)
 
         def make_sync() -> TreeSync:
             sync = TreeSync(connection, root, self._find_source(), rules, self._journals)
