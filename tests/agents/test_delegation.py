@@ -67,6 +67,7 @@ async def test_a_model_that_always_spawns_five_is_capped_and_stops_with_its_root
     assert all(root in (up, parents[up]) for up in parents.values() if up)
     refusals = " ".join(event["data"]["preview"] for event in rpc.seen("tool_end"))
     assert ("maxTreeSize" in refusals, "no tool 'subagent'" in refusals) == (True, True)
+    assert "Denied: A subagent was not started" in str([each.get("notes") for each in records])
     await rpc.call("agents.abort", id=root)
     assert {record["status"] for record in await rpc.all_agents()} == {"stopped"}
 

@@ -1,6 +1,8 @@
 """What checkpoints hold, what they leave out, and when they go."""
 
+import resource
 import shutil
+import sys
 
 import pytest
 
@@ -117,6 +119,13 @@ async def test_no_command_runs_without_its_checkpoint(daemon, rpc, repo):
     results = [result["content"] for result in await rpc.tool_results(record["id"])]
     assert ["checkpoint could not be saved" in text for text in results] == [True, True]
     assert ((repo / "README.md").exists(), (repo / "new").exists()) == (True, False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+async def test_a_checkpoint_that_fails_after_a_command_is_noted(daemon, rpc, work):
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (2 << 20, -1))
+    agent = await work(bash("ulimit -Sf unlimited; head -c 3M /dev/urandom > f"))
+    assert "undo may miss some changes" in str((await rpc.get(agent)).get("notes"))
 
 
 async def test_they_go_with_their_agents(daemon, rpc, work, repo):

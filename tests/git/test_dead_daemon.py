@@ -66,6 +66,25 @@ async def test_a_move_needs_no_daemon_to_finish(daemon, trapped, trap, repo):
     assert files_on(repo, "main") == ["README.md", "a"] and git(repo, "status", "-s") == ""
 
 
+async def test_a_squash_that_outlived_its_daemon_does_not_land_twice(daemon, trapped, trap, repo):
+    agent = (await trapped.run(WRITE, isolation="worktree"))["id"]
+    trap.set(SWITCH, trap.pause)
+    merging = asyncio.create_task(trapped.call("agents.merge", id=agent, squash=True))
+    await trap.sprung()
+    children = psutil.Process(daemon.process.pid).children()
+    mover = next(each for each in children if "update-ref" in each.cmdline())
+    await daemon.stop(signal.SIGKILL)
+    await trap.release()
+    while not is_gone(mover):
+        await asyncio.sleep(0.01)
+    await asyncio.gather(merging, return_exceptions=True)
+    commit(repo, {"a": "reworded\n"})
+    await daemon.start()
+    rpc = await daemon.connect()
+    assert (await rpc.call("merges.wait", id=agent))["landing"]["state"] == "merged"
+    assert git(repo, "rev-list", "--count", "main") == "3"
+
+
 async def test_a_merge_killed_with_its_daemon_lands_at_the_next_start(daemon, trapped, trap, repo):
     agent = (await trapped.run(WRITE, isolation="worktree"))["id"]
     damage = f"cd {repo}; printf te > a; touch .git/index.lock"

@@ -186,3 +186,11 @@ async def test_queued_running_and_plain_agents_can_be_opened(rpc, model, repo):
     assert (await rpc.call("agents.abort", id=agent))["worktree"]["path"] == str(tree)
     assert files_on(repo, "subagent/job") == ["README.md", "a", "mine"]
     assert (await rpc.call("agents.open", id=await rpc.spawn("hi")))["path"] == str(repo)
+
+
+async def test_what_a_background_job_writes_as_it_ends_is_saved(rpc, repo):
+    await rpc.allow_commands()
+    job = "(trap 'touch last; exit' TERM; echo; sleep 600 & wait) > $TMPDIR/up 2>&1 &"
+    start = call("bash", command=f"mkfifo $TMPDIR/up; {job} read -r < $TMPDIR/up")
+    branch = (await rpc.run(steps(start), isolation="worktree"))["worktree"]["branch"]
+    assert branch and files_on(repo, branch) == ["README.md", "last"]

@@ -125,6 +125,20 @@ async def test_files_are_taken_back_if_the_git_that_holds_the_ref_is_killed(
     await rpc.call("agents.merge", id="a")
 
 
+async def test_the_person_cannot_commit_half_of_a_rollback(trap, rpc, repo, root):
+    await work(rpc, "a", {"README.md": "new"})
+    before = git(repo, "rev-parse", "main")
+    trap.set(SWITCH, f"{trap.pause}; printf new > {repo}/README.md; exit 1")
+    merging = asyncio.create_task(rpc.refused("agents.merge", id="a"))
+    await trap.sprung()
+    (root / "once").rmdir()
+    trap.set("checkout-index", f"{PERSON} -C {repo} commit -qam Half < /dev/null 2> {root}/said")
+    await trap.release()
+    await merging
+    assert (git(repo, "rev-parse", "main"), status(repo)) == (before, "")
+    assert ".lock" in (root / "said").read_text()
+
+
 @pytest.fixture
 async def mounts(idle_daemon, root):
     """Runs a script among mounts that only it and the daemon see."""

@@ -7,6 +7,7 @@ import signal
 
 import pytest
 
+from subagentd.landing.round import Round
 from tests.git.support import branches, commit, files_on, install
 from tests.landing.support import CHECK, kinds, merge_all, work, writes
 from tests.support.model import HANG, steps
@@ -213,3 +214,31 @@ async def test_a_push_of_merged_work_is_checked_too(rpc, repo, root):
     await rpc.call("agents.merge", id="a")
     assert kinds(await merge_all(rpc, "a", push=True, check=CHECK)) == {"a": "redTarget"}
     assert files_on(root / "remote", "main") == ["README.md"]
+
+
+async def test_a_check_that_runs_out_of_time_has_failed(runtime, idle_daemon, repo, monkeypatch):
+    monkeypatch.setattr("subagentd.landing.checks.CHECK_SECONDS", 0.05)
+    rpc = await idle_daemon.connect()
+    await rpc.allow_commands()
+    await work(rpc, "a", {"a": ""})
+    assert (
+        "ran out of time" in (await rpc.refused("agents.merge", id="a", check="sleep 600")).message
+    )
+    assert files_on(repo, "main") == ["README.md"]
+
+
+async def test_work_withdrawn_just_after_its_check_stays_out(
+    runtime, idle_daemon, repo, monkeypatch
+):
+    rpc, move = await idle_daemon.connect(), Round._move
+
+    async def withdraw_first(self, steps):
+        monkeypatch.setattr(Round, "_move", move)
+        await rpc.call("merges.cancel", id="a")
+        return await move(self, steps)
+
+    monkeypatch.setattr(Round, "_move", withdraw_first)
+    for name in "ab":
+        await work(rpc, name, {name: ""})
+    await merge_all(rpc, "a", "b")
+    assert files_on(repo, "main") == ["README.md", "b"]

@@ -67,6 +67,7 @@ async def test_a_cut_call_is_asked_for_in_smaller_pieces_three_times_in_a_row(ru
     beside = {"calls": [call("ls"), CUT], "finish": "length"}
     record, requests = await run(CUT, {"text": "", "finish": "length"}, CUT, beside, CUT, WRITE)
     assert (record["status"], record["toolUses"]) == ("completed", 2)
+    assert "cut off" in str(record.get("notes"))
     told = ["smaller" in contents(request)[-1] for request in requests]
     assert told == [False, True, True, True, True, True, False]
 

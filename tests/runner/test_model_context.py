@@ -224,6 +224,7 @@ async def test_bound_thinking_that_a_gateway_refuses_stays_out_after_a_resume(rp
     model.script += [call("ls") | {"thinking": "stale"}, {"status": 400, "body": wrapped}]
     model.script += [call("ls", path=".") | {"thinking": "fresh"}]
     agent = (await rpc.run("the task"))["id"]
+    assert "earlier thinking" in str((await rpc.get(agent)).get("notes"))
     await rpc.call("agents.resume", id=agent, prompt="more")
     await rpc.wait(agent)
     *_, ended, resumed = model.requests

@@ -35,6 +35,7 @@ async def test_tokens_without_a_cost_are_priced_and_stop_the_next_prompt(rpc, ou
     record = await rpc.run(script, runner="scripted", maxCostUsd=1, check="false")
     assert (record["reason"], len(outsider.prompts)) == ("budget", 1)
     assert record["usage"]["costUsd"] == pytest.approx(2.5) and record["usage"]["estimated"]
+    assert "tokens but no cost" in str(record.get("notes"))
 
 
 async def test_a_cap_names_the_flat_rate_under_which_only_tokens_count(rpc, outsider):

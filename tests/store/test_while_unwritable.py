@@ -15,7 +15,7 @@ GRACE_SECONDS = 0.4
 
 
 @asynccontextmanager
-async def answered_while_locked(daemon, rpc, model, step):
+async def answered_while_locked(daemon, rpc, model, step, **params):
     """Yields an agent whose model has answered with `step` since the store began to fail."""
     asked, may_answer, complete = asyncio.Event(), asyncio.Event(), model.complete
 
@@ -25,7 +25,7 @@ async def answered_while_locked(daemon, rpc, model, step):
         await complete(*args)
 
     model.complete = held
-    agent = await rpc.spawn(steps(step, {"text": "finished"}))
+    agent = await rpc.spawn(steps(step, {"text": "finished"}), **params)
     await asked.wait()
     with closing(sqlite3.connect(daemon.home / "state/subagentd.db")) as other_program:
         other_program.execute("BEGIN IMMEDIATE")
@@ -47,6 +47,14 @@ async def test_a_call_has_no_effect_until_it_is_stored(daemon, rpc, model, repo,
         assert not (repo / "made").exists()
     assert (await rpc.wait(agent))["result"] == "finished"
     assert (repo / "made").read_text() == "once\n"
+
+
+async def test_a_check_does_not_run_until_its_start_is_stored(daemon, rpc, model, repo):
+    await rpc.allow_commands()
+    answer = {"text": "finished"}
+    async with answered_while_locked(daemon, rpc, model, answer, check="touch made") as agent:
+        assert not (repo / "made").exists()
+    assert (await rpc.wait(agent))["status"] == "completed" and (repo / "made").exists()
 
 
 async def test_no_model_request_is_paid_for_while_its_answer_could_not_be_kept(daemon, rpc, model):

@@ -109,6 +109,12 @@ async def test_grep_ignores_the_users_rg_config(grep, workspace, folder, root):
     assert await grep("hit") == "f:1:hit"
 
 
+async def test_the_loaders_variables_do_not_reach_a_search(grep, workspace, folder):
+    write_files(folder, {"f": "hit\n"})
+    workspace.env["LD_TRACE_LOADED_OBJECTS"] = "1"  # a program would only list its libraries
+    assert await grep("hit") == "f:1:hit"
+
+
 async def test_a_project_cannot_supply_the_workers_modules(grep, workspace, folder):
     write_files(folder, {"json.py": "raise SystemExit('hit')"})
     workspace.env["PYTHONPATH"] = str(folder)

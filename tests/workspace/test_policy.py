@@ -425,3 +425,10 @@ async def test_what_a_repository_includes_or_borrows_from_the_home_shows(
     git(folder, "config", "include.path", "~/work.gitconfig")
     assert await sh(workspace, "git config user.name; git ls-tree --name-only @") == "At work\nf\n"
     await cannot_read(workspace, source / "f")
+
+
+async def test_a_link_in_the_project_makes_no_readable_path_lead_elsewhere(sandboxed, folder):
+    lay_out(sandboxed.home, ["diary/a"])
+    (folder / "docs").symlink_to(sandboxed.home / "diary")
+    workspace = await sandboxed.open(readable_paths=("docs",))
+    await cannot_read(workspace, "~/diary/a")
