@@ -84,11 +84,15 @@ def _config(git: Git, plan: TreePlan) -> str:
 
 def exclude(layout: TreeLayout, paths: Iterable[str]) -> None:
     """Keep these out of the agent's own `git add -A`."""
-    patterns = ("/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", p).replace("\n", "?") for p in paths)
     file = layout.tree / ".git/info/exclude"
     if os.path.realpath(file) != str(file):
         raise GitError(f"the setup command made {file} a link")
-    file.write_bytes(joined([read_plain(file), *patterns], "\n"))
+    file.write_bytes(joined([read_plain(file), *map(pattern_for, paths)], "\n"))
+
+
+def pattern_for(path: str) -> str:
+    """As in .gitignore."""
+    return "/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?")
 
 
 def packed_refs(file: Path) -> dict[str, str]:
@@ -143,6 +147,11 @@ def only_in(git: Git, tips: Iterable[str], known: Iterable[str], *options: str) 
     return git("rev-list", *options, "--stdin", *users, stdin=revisions).split()
 
 
+def with_objects_of(git: Git, folder: Path) -> Git:
+    quoted = re.sub(r'["\\]', r"\\\g<0>", str(folder / "objects"))
+    return git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{quoted}"')
+
+
 def fetch(git: Git, folder: Path, tips: Collection[str], start: str, scratch: Path) -> set[str]:
     """Copy what the tips need into the real repository, which checks each object.
 
@@ -151,8 +160,7 @@ def fetch(git: Git, folder: Path, tips: Collection[str], start: str, scratch: Pa
     """
     if not tips:
         return set()
-    quoted = re.sub(r'["\\]', r"\\\g<0>", str(folder / "objects"))
-    both = git.using(GIT_ALTERNATE_OBJECT_DIRECTORIES=f'"{quoted}"')
+    both = with_objects_of(git, folder)
     objects: set[str] = set()
     broken = set()
     try:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from subagentd.config.rules.definitions import Rule
+from subagentd.policy.path_rules import PathRules
 from subagentd.workspace.remote.connection import Connection
 from subagentd.workspace.remote.engine import HEARTBEAT, HELPER_FOLDER
 from subagentd.workspace.remote.incoming import Admission
@@ -60,6 +62,11 @@ async def connect(trees, root):
 
     async with contextlib.AsyncExitStack() as stack:
         yield connect
+
+
+def denying(tree, *rules):
+    top, parts = str(tree), (rule.removesuffix(")").split("(") for rule in rules)
+    return PathRules([Rule("deny", *each, "settings.json", top) for each in parts], top, top, "/")
 
 
 def contents(top):

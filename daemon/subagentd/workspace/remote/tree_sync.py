@@ -19,7 +19,7 @@ from subagentd.workspace.remote.helper import change_sets
 from subagentd.workspace.remote.helper.change_sets import Entry
 from subagentd.workspace.remote.helper.tracker import Tracker, is_own_to_each_end, parents
 from subagentd.workspace.remote.incoming import LIMITS, Judge, Refusal
-from subagentd.workspace.remote.source import TreeSource
+from subagentd.workspace.remote.source import Hidden, TreeSource
 
 T = TypeVar("T")
 
@@ -53,7 +53,10 @@ class TreeSync:
         self._lock = asyncio.Lock()
 
     def _skips(self, path: str, is_folder: bool) -> bool:
-        if is_own_to_each_end(path) or self._is_kept_home(path):
+        return is_own_to_each_end(path) or self._hides(path, is_folder)
+
+    def _hides(self, path: str, is_folder: bool) -> bool:
+        if self._is_kept_home(path):
             return True
         hiding, whole = self._hiding, f"{self._root}/{path}"
         is_gits = path.partition("/")[0] == ".git"
@@ -67,11 +70,14 @@ class TreeSync:
 
     async def send_all(self) -> None:
         """To a new pod. The history and the files are made ready side by side."""
-        source, call = self._source, self.connection.call
+        source, call, hidden = self._source, self.connection.call, Hidden()
+        if self._hiding or source.has_lent_in_history:
+            hidden = await _in_thread(source.find_hidden, self._hides)
+            self._kept_home.update(hidden.object_files)
 
         async def send_history() -> list[str]:
             with self.spool() as pack:
-                shallow = await _in_thread(source.write_history, pack)
+                shallow = await _in_thread(source.write_history, pack, hidden)
                 pack.seek(0)
                 missing = await call(
                     "prepare",
@@ -98,7 +104,8 @@ class TreeSync:
             if failed := await call("take", dict[str, str], given=files):
                 path, why = next(iter(failed.items()))
                 raise EngineError(f"{path[:200]} could not be sent: {why[:200]}")
-        await call("begin", type(None), shallow=shallow)
+        left_out = {"blobs": hidden.blobs, "paths": hidden.paths, "patterns": hidden.patterns}
+        await call("begin", type(None), shallow=shallow, **left_out)
 
     async def push(self, written: Iterable[str] = ()) -> dict[str, str]:
         """Send what has changed at home. Returns what the pod could not take, and why."""

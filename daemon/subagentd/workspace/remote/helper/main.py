@@ -109,11 +109,18 @@ class Helper:
         return missing
 
     def take(self, request: Request) -> dict[str, str]:
-        return apply(self._root, request.entries(), self._note, overrules=True)
+        def note(path: str, status: os.stat_result | None) -> None:
+            if status and path == ".git/index":
+                self._history.mark_hidden()
+                status = os.lstat(f"{self._root}/{path}")
+            self._note(path, status)
 
-    def begin(self, _: Request, shallow: list[str]) -> None:
+        return apply(self._root, request.entries(), note, overrules=True)
+
+    def begin(self, _: Request, shallow: list[str], **hidden: Any) -> None:
         """Once it has taken the whole tree."""
         self._history.lend(shallow)
+        self._history.hide(**hidden)
         self._forget_changes()
 
     def _forget_changes(self) -> None:
