@@ -71,7 +71,7 @@ def record(
     state.excluded = {key: fingerprint(file) for key, file in files.items()} | earlier
     state.excluded |= {
         os.fsencode(path): ALWAYS_EXCLUDED
-        for path in (*included, *_indirectly_protected(git, layout))
+        for path in (*included, *indirectly_protected(git, layout))
     }
     state.excluded_digests = {key: digest(file) for key, file in files.items()}
     state.ignored_by_setup = [os.fsencode(path) for path in ignored]
@@ -85,7 +85,7 @@ def record(
         state.setup_ended_at = os.fstat(clock.fileno()).st_ctime_ns
 
 
-def _indirectly_protected(git: Git, layout: TreeLayout) -> list[str]:
+def indirectly_protected(git: Git, layout: TreeLayout) -> list[str]:
     """Protected paths that go by other names: git's hooks, and the targets of protected links."""
     paths = [f"{layout.tree}/{name}" for name in PROTECTED_NAMES if name != ".git"]
     if hooks := git.config.get("core.hookspath"):

@@ -14,6 +14,7 @@ from typing import IO, Any, TypeVar
 
 from subagentd.git import hidden_content, partial_clone
 from subagentd.git.command import Git, GitError, failure, joined, scratch_index
+from subagentd.git.included_files import indirectly_protected
 from subagentd.git.private_repo import read_plain, with_objects_of
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeStore
@@ -44,6 +45,7 @@ def source_of(store: TreeStore, plan: TreePlan) -> TreeSource:
         git.on(plan.root, f"{plan.root}/.git/index").command_line(must_finish=False),
         git.config.get("extensions.objectformat", "sha1"),
         _users_ignores(git, plan),
+        [path.rstrip("/") for path in indirectly_protected(git, layout)],
         frozenset(kept | in_snapshot),
         bool(in_snapshot),
         partial(_as_os_error, _find_hidden, as_packed, plan, tips),

@@ -37,7 +37,7 @@ class Ends:
         stack.push_async_callback(self.connection.close)
         source = self.job.trees.manager.source_for_pod(self.job.plan)
         self.sync = TreeSync(self.connection, str(self.home), source, rules, self.journals)
-        stack.callback(self.sync.tracker.close)
+        stack.push_async_callback(self.sync.close)
         if not self._has_inotify:
             self.sync.tracker.close()
         self._rules = rules

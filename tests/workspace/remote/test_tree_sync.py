@@ -5,20 +5,25 @@ import random
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 
 from subagentd.policy.tree_notes import TreeNotes
 from subagentd.workspace.remote import tree_sync
+from subagentd.workspace.remote.engine import PodRequest
 from subagentd.workspace.remote.helper import tracker, watch
 from subagentd.workspace.remote.helper.change_sets import Limits
+from subagentd.workspace.remote.pod_tree import PodTree
 from tests.git.conftest import trees  # noqa: F401
 from tests.support.needs import TOOLS, require
 from tests.support.repo import git, write_files
-from tests.workspace.remote.ends import connect, contents  # noqa: F401
+from tests.workspace.remote.ends import Ends, connect, contents, denying  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -287,3 +292,64 @@ async def test_an_index_cannot_name_a_file_outside_the_tree(connect):
     await ends.pull()
     assert await ends.sync.push() == {}
     assert not (ends.pod.parent / "s.log").exists()
+
+
+async def test_what_is_protected_under_another_name_does_not_come_home(connect, repo):
+    write_files(repo, dict.fromkeys(("Shared/settings.json", "skill.md", "hooks/gone"), "mine"))
+    (repo / ".claude").symlink_to("Shared")
+    (repo / "Shared/skill.md").symlink_to("../skill.md")
+    (repo / ".pi").symlink_to("absent/pi")
+    git(repo, "add", ".")
+    git(repo, "commit", "-qm", "more")
+    git(repo, "config", "core.hooksPath", "hooks")
+    ends = await connect()
+    before = contents(ends.home)
+    changed = [".claude/settings.json", "skill.md", "hooks/pre-commit", "hooks.md"]
+    write_files(ends.pod, dict.fromkeys(changed, "the pod's"))
+    (ends.pod / "hooks/gone").unlink()
+    (ends.pod / "absent").symlink_to(".")
+    refused = {"Shared/settings.json", "skill.md", "hooks/pre-commit", "hooks/gone", "absent"}
+    assert (await ends.pull()).keys() == refused
+    assert contents(ends.home) == before | {"hooks.md": (False, b"the pod's")}
+    assert contents(ends.pod).items() >= before.items()
+
+
+async def test_what_a_rule_denies_does_not_come_home(connect, trees):
+    job = await trees.start()
+    write_files(job.root, {"a.pem": "mine", "locked/gone": "mine"})
+    rules = denying(job.root, "Read(*.pem)", "Edit(*.md)", "Edit(/locked)", "Edit(/made/)")
+    ends, before = await connect(job, rules=rules), contents(job.root)
+    assert not (ends.pod / "a.pem").exists()
+    write_files(ends.pod, dict.fromkeys(("a.pem", "README.md", "new.md", "work"), "the pod's"))
+    (ends.pod / "locked/gone").unlink()
+    (ends.pod / "made").mkdir()
+    refused = await ends.pull()
+    assert refused.keys() == {"a.pem", "README.md", "new.md", "locked/gone", "made"}
+    assert "Read(*.pem)" in refused["a.pem"] and "Edit(*.md)" in refused["new.md"]
+    assert contents(ends.home) == before | {"work": (False, b"the pod's")}
+    # Edits are undone there. What cannot be read is neither sent nor taken away.
+    assert contents(ends.pod) == contents(ends.home) | {"a.pem": (False, b"the pod's")}
+
+
+async def test_a_pods_watches_and_large_spools_are_closed_off_the_loop(trees, root, monkeypatch):
+    job, closers = await trees.start(), {}
+    pod = Ends(job, root / "pod", sys.executable, True)
+    pod.remove = AsyncMock()
+    pod.pod.mkdir(parents=True)
+
+    def spy_on(kind):
+        def close(self, close=kind.close):
+            closers.setdefault(kind, threading.current_thread())
+            close(self)
+
+        monkeypatch.setattr(kind, "close", close)
+
+    spy_on(tracker.Tracker)
+    spy_on(tree_sync.tempfile.SpooledTemporaryFile)
+    monkeypatch.setattr(tree_sync, "_IN_MEMORY_BYTES", 1)
+    engine = SimpleNamespace(start=AsyncMock(return_value=pod))
+    source = partial(trees.manager.source_for_pod, job.plan)
+    tree = PodTree("e", engine, True, source, lambda: contextlib.nullcontext(print), pod.journals)
+    await tree.ready(PodRequest("a", str(pod.pod)), str(job.root), None, AsyncMock())
+    await tree.close()
+    assert len(closers) == 2 and threading.current_thread() not in closers.values()

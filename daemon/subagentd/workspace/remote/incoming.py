@@ -8,7 +8,7 @@ import logging
 import os
 import unicodedata
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -63,6 +63,17 @@ class Admission(NamedTuple):
             if self.rules and (rule := self.rules.naming("deny", tool, whole, is_folder=is_folder)):
                 return Refusal(f"the {named(rule)} denies that", tool == "Edit")
         return None
+
+
+def judge_by_target(entry: Entry, protected: Collection[str]) -> Refusal | None:
+    """`protected` is spelled as any disk reads it. A link above one of them would redirect it."""
+    if not protected:
+        return None
+    path = as_any_disk_reads_it(entry.path)
+    leads_there = entry.kind == LINK and any(is_in(each, [path]) for each in protected)
+    if leads_there or is_in(path, protected):
+        return Refusal("git's hooks and what protected names link to are protected", False)
+    return None
 
 
 def as_any_disk_reads_it(path: str) -> str:

@@ -130,7 +130,7 @@ class PodTree:
 
         def make_sync() -> TreeSync:
             sync = TreeSync(connection, root, self._find_source(), rules, self._journals)
-            held.callback(sync.tracker.close)
+            held.push_async_callback(sync.close)
             return sync
 
         try:

@@ -27,6 +27,8 @@ class TreeSource(NamedTuple):
     object_format: str
     ignores: str
     """The text of the user's own ignore file."""
+    protected: list[str]
+    """Paths that are so under another name, such as the folder that `.claude` links to."""
     kept_home: frozenset[str]
     """Paths that the checkout lent the tree, which may hold secrets."""
     has_lent_in_history: bool

@@ -48,9 +48,13 @@ class TreeSync:
         is_caseless = os.path.lexists(f"{root}/.GIT")
         self._spelled: Callable[[str], str] = incoming.as_any_disk_reads_it if is_caseless else str
         self._kept_home = set(map(self._spelled, source.kept_home))
+        self._protected = [*map(incoming.as_any_disk_reads_it, source.protected)]
         self._hiding = rules if rules and rules.hides_any else None
         self._journals = journals
         self._lock = asyncio.Lock()
+
+    async def close(self) -> None:
+        await _in_thread(self.tracker.close)  # the kernel takes a while to drop its watches
 
     def _skips(self, path: str, is_folder: bool) -> bool:
         return is_own_to_each_end(path) or self._hides(path, is_folder)
@@ -76,7 +80,7 @@ class TreeSync:
             self._kept_home.update(hidden.object_files)
 
         async def send_history() -> list[str]:
-            with self.spool() as pack:
+            async with self._spool() as pack:
                 shallow = await _in_thread(source.write_history, pack, hidden)
                 pack.seek(0)
                 missing = await call(
@@ -95,7 +99,7 @@ class TreeSync:
             self.tracker.keep(TreeNotes(self._root).written())
             self._pack(self.tracker.changes(), file)
 
-        with self.spool() as files:
+        async with self._spool() as files:
             packing = asyncio.create_task(_in_thread(pack_files, files))
             try:
                 shallow = await send_history()
@@ -124,7 +128,9 @@ class TreeSync:
         """Bring its changes home, and undo there the ones that are refused, which it returns."""
 
         def judge_all(entry: Entry) -> Refusal | None:
-            return Refusal("", False) if self._is_kept_home(entry.path) else judge(entry)
+            if self._is_kept_home(entry.path):
+                return Refusal("", False)
+            return incoming.judge_by_target(entry, self._protected) or judge(entry)
 
         async def exchange() -> dict[str, Refusal]:
             async with self._exchanging(), self._download() as (sent, output):
@@ -152,7 +158,7 @@ class TreeSync:
 
     async def put(self, entries: Iterable[Entry]) -> None:
         """Files outside the tree, or in its ignored folders. `entries` may block."""
-        with self.spool() as file:
+        async with self._spool() as file:
             await _in_thread(change_sets.write, entries, file)
             file.seek(0)
             for path, why in (
@@ -176,8 +182,14 @@ class TreeSync:
             except incoming.UNREADABLE as error:
                 raise HelperFailed(f"It could not be fetched: {error}") from error
 
-    def spool(self) -> IO[bytes]:
-        return tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(self._journals.parent))
+    @contextlib.asynccontextmanager
+    async def _spool(self) -> AsyncIterator[IO[bytes]]:
+        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._journals.parent) as file:
+            try:
+                yield file
+            finally:
+                if file.name is not None:  # it is on the disk, and freeing that takes a while
+                    await _in_thread(file.close)
 
     @contextlib.asynccontextmanager
     async def _exchanging(self) -> AsyncIterator[None]:
@@ -199,13 +211,13 @@ class TreeSync:
             else:
                 file.write(chunk)
 
-        with self.spool() as file:
+        async with self._spool() as file:
             yield file, keep
 
     async def _send(self, changes: Mapping[str, bool]) -> dict[str, str]:
         if not changes:
             return {}
-        with self.spool() as file:
+        async with self._spool() as file:
             await _in_thread(self._pack, changes, file)
             failed = await self.connection.call("take", dict[str, str], given=file)
         self.tracker.doubt(failed.keys() & changes.keys())
