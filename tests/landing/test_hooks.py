@@ -71,6 +71,15 @@ async def test_a_hook_is_confined_and_the_way_out_is_named(rpc, repo, root):
     assert "--no-verify" in refusal["message"] and not rpc.seen("merge_fix")
 
 
+async def test_a_hook_gets_the_repositorys_settings_without_their_credentials(rpc, repo):
+    await work(rpc, "a", {"a": ""})
+    git(repo, "config", "hooks.style", "strict")
+    git(repo, "config", "http.extraHeader", "Authorization: stand-in")
+    program(repo / ".git/hooks/pre-commit", "git config --local --list; exit 1")
+    seen = (await merge_all(rpc, "a"))["a"]["stayedOut"]["output"]
+    assert "hooks.style=strict" in seen and "http.extraheader" not in seen
+
+
 async def test_a_hook_cannot_stage_plain_text_under_an_encrypting_filter(rpc, repo):
     for way in ("clean", "smudge"):
         git(repo, "config", f"filter.crypt.{way}", "tr a-z n-za-m")
