@@ -33,6 +33,7 @@ from subagentd.run.agent import Agent
 from subagentd.run.outcome import CALLER_GONE, CannotGoOn
 from subagentd.run.state import RunState
 from subagentd.store.merges import MergeStore
+from subagentd.util.common_errors import internal_fault
 
 log = logging.getLogger(__name__)
 
@@ -315,5 +316,4 @@ def _as_refusal(error: Exception) -> RpcError:
     if isinstance(error, RpcError):
         return error
     log.error("A merge failed.", exc_info=error)
-    message = f"A fault in the daemon ({type(error).__name__}); its log has the details."
-    return RpcError(ErrorKind.internal, message)
+    return RpcError(ErrorKind.internal, internal_fault(error))

@@ -13,6 +13,7 @@ from subagentd.git.manager import WorktreeManager
 from subagentd.git.trees import Tree
 from subagentd.policy.env_files import ProjectSecrets
 from subagentd.run.state import RunState
+from subagentd.util.ellipsis import cut_after
 from subagentd.util.files import open_folder
 
 MAX_FILE_BYTES = 16 << 20
@@ -46,7 +47,7 @@ async def quote_lines(
     def excerpt() -> str:
         mask = ProjectSecrets(tops, {}).mask_for(*(f"{top}/{path}" for top in tops))
         text = mask.hide(_lines(data, path, start, start + last - first))
-        return text if len(text) <= MAX_QUOTE_CHARS else f"{text[:MAX_QUOTE_CHARS]}…"
+        return cut_after(text, MAX_QUOTE_CHARS)
 
     return path, start, await asyncio.to_thread(excerpt)
 

@@ -19,6 +19,7 @@ from subagentd.policy.access import Access
 from subagentd.policy.rules import is_within, lineage
 from subagentd.policy.tree_notes import tree_holding
 from subagentd.util.connection_variables import CONNECTION_VARIABLES
+from subagentd.util.search_path import path_folders
 from subagentd.workspace.base import Workspace
 
 _INHERITED = ("HOME", "LANG", "LC_ALL", "LOGNAME", "SHELL", "TMPDIR", "TZ", "USER")
@@ -78,11 +79,7 @@ def place_of(workspace: Workspace, project: str, state: Path, secrets: Mapping[s
     tree = tree_holding(f"{real(state)}/worktrees", workspace.host_cwd)
     shared = (project, f"{state}/worktrees", f"{state}/scratch", *workspace.access.writable)
     writable = tuple(map(real, shared))
-    path = [
-        folder
-        for folder in filter(os.path.isabs, os.get_exec_path(workspace.env))
-        if not _lies_in(folder, writable)
-    ]
+    path = [folder for folder in path_folders(workspace.env) if not _lies_in(folder, writable)]
     env = {
         name: value
         for name, value in workspace.env.items()

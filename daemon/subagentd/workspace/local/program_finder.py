@@ -8,6 +8,7 @@ import tempfile
 from subagentd.policy.access import Denied
 from subagentd.policy.path_context import PathContext
 from subagentd.policy.rules import is_within
+from subagentd.util.search_path import path_folders
 from subagentd.workspace.local.file_view import FileView
 from subagentd.workspace.local.job_runner import refuse_nul
 
@@ -34,7 +35,7 @@ class ProgramFinder:
         policy = self._files.reading
         writable = [policy.root, policy.scratch, *map(os.path.realpath, self._writable)]
         writable += [policy.one_path.checkout] if policy.one_path else []
-        for folder in filter(os.path.isabs, os.get_exec_path(self._env)):
+        for folder in path_folders(self._env):
             if found := shutil.which(program, path=folder):
                 paths = (os.path.realpath(folder), os.path.realpath(found))
                 if not any(is_within(path, each) for path in paths for each in writable):

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from subagentd.util.search_path import path_folders
+
 # A module and its path, in the import hooks of setuptools and of the editables library.
 _MAPPED = r"""['"]([\w.]+)['"][:,] ('[^'\n]*'|"[^"\n]*")"""
 
@@ -47,7 +49,7 @@ def _modules_in(file: Path) -> Iterator[tuple[str | None, str]]:
 def _site_folders(env: Mapping[str, str], tree: str, checkout: str, cwd: str) -> list[Path]:
     within = Path(cwd).relative_to(tree)
     prefixes = [Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if name in env]
-    prefixes += [Path(entry).parent for entry in os.get_exec_path(env) if os.path.isabs(entry)]
+    prefixes += [Path(entry).parent for entry in path_folders(env)]
     for folder in (within, *within.parents):
         prefixes += [found.parent for found in (checkout / folder).glob("*/pyvenv.cfg")]
     if "HOME" in env:
