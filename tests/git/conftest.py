@@ -9,7 +9,7 @@ from subagent_protocol.records import Worktree
 from subagentd.git import review
 from subagentd.git.landing import moving, proposals
 from subagentd.git.landing import target as targets
-from subagentd.git.landing.proposals import Wish
+from subagentd.git.landing.proposals import ProposalRequest
 from subagentd.git.manager import WorktreeManager
 from tests.git.trap import Trap
 from tests.support.repo import write_files
@@ -47,11 +47,11 @@ class Job:
         def merge(tree):
             git, state = tree.checkout(), tree.state
             target = targets.resolve(git, self.plan, into)
-            head, wish = (
+            head, request = (
                 moving.settled_tip(tree.store, target, self.plan),
-                Wish(target.name, "In", squash, force),
+                ProposalRequest(target.name, "In", squash, force),
             )
-            proposal = proposals.propose(git, tree.store, state, head, wish)
+            proposal = proposals.propose(git, tree.store, state, head, request)
             moving.require_room(target, state, head, proposal.commit)
             proposals.note_proposal(tree.git, tree.store, state, proposal)
             notes = proposals.land(tree.store, target, [state], [proposal])

@@ -10,7 +10,7 @@ from subagentd.config.rules.definitions import Rule
 from subagentd.policy.access import Access
 from subagentd.policy.path_context import PathContext
 from subagentd.policy.paths import PathPolicy
-from subagentd.policy.rules import HIDDEN, WRITE, is_within, lineage
+from subagentd.policy.rules import HIDDEN, WRITE, is_within, path_and_parents
 from subagentd.workspace.local.rule_covers import RuleCovers
 from subagentd.workspace.local.seatbelt_profile import make_profile
 from tests.support.repo import write_files
@@ -90,13 +90,13 @@ def test_the_profile_gives_each_path_the_policys_level(machine, root, place, can
     assert str(root) not in profile.text and "allow default" not in profile.text
     allows, seen = evaluator(profile), set()
     named = (*policy.rules.grants, *policy.rules.limits, *map(str, root.rglob("*")), "/etc")
-    paths = {each for path in named for each in lineage(path)} - {"/"}
+    paths = {each for path in named for each in path_and_parents(path)} - {"/"}
     for path in {path + more for path in paths for more in ("", "x", "/x", "-x/y")}:
         seen.add(level := policy.rules.level(path))
         assert allows("file-read-data", path) == (level != HIDDEN), path
         assert allows("file-write-data", path) == (level == WRITE), path
     assert len(seen) == 3
-    assert all(allows("file-read-metadata", each) for each in lineage(policy.scratch))
+    assert all(allows("file-read-metadata", each) for each in path_and_parents(policy.scratch))
     assert not allows("file-read-metadata", machine.home / ".ssh/id")
 
 

@@ -25,7 +25,7 @@ from subagentd.checkpoints.store import HAS_BASELINE, Author, CheckpointStore
 from subagentd.checkpoints.versions import ABSENT, Change, Version
 from subagentd.policy.generated_folders import CACHES
 from subagentd.store.schema import is_damage
-from subagentd.util.notifier import Notifier, Touched
+from subagentd.util.inotify import FolderWatch, Touched
 from subagentd.util.uninterrupted import uninterrupted
 
 log = logging.getLogger(__name__)
@@ -78,7 +78,7 @@ class FolderCheckpoints:
         self._skipped = skipped
         self._lock = asyncio.Lock()
         self._store: CheckpointStore | None = None
-        self._notifier: Notifier | None = None
+        self._inotify: FolderWatch | None = None
         self._identity: tuple[int, int] | None = None
         self._is_current = False
 
@@ -93,7 +93,7 @@ class FolderCheckpoints:
         That is decided after the work before it. Else each scan would set off those that wait.
         """
         async with self._lock:
-            is_quiet = self._is_current and self._notifier and not self._notifier.has_news
+            is_quiet = self._is_current and self._inotify and not self._inotify.has_news
             if is_quiet and not is_due():
                 return False
             await self._in_thread(work)
@@ -120,7 +120,7 @@ class FolderCheckpoints:
     @property
     def has_events(self) -> bool:
         is_watched = self._is_current and not self._lock.locked()
-        return bool(is_watched and self._notifier and self._notifier.has_events)
+        return bool(is_watched and self._inotify and self._inotify.has_events)
 
     @property
     def is_open(self) -> bool:
@@ -140,7 +140,7 @@ class FolderCheckpoints:
         store, is_first = self.store, self._identity != (status.st_dev, status.st_ino)
         if is_first:
             self._start_watching()
-        touched = self._notifier.take() if self._notifier else None
+        touched = self._inotify.take() if self._inotify else None
         is_git_replaced = touched and b".git" in touched.get(b"", ())
         if (is_first and not self.windows) or is_git_replaced:
             touched = None if store.distrust_files_without_content() else touched
@@ -157,10 +157,10 @@ class FolderCheckpoints:
                 return stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_TYPED_BYTES
             return False
 
-        if self._notifier and self._is_current:
+        if self._inotify and self._is_current:
             saved = {
                 folder: small
-                for folder, names in self._notifier.saved().items()
+                for folder, names in self._inotify.saved().items()
                 if (small := {name for name in names if is_small_file(os.path.join(folder, name))})
             }
             self._look_at(saved, is_first=False)
@@ -292,19 +292,19 @@ class FolderCheckpoints:
     def _start_watching(self) -> None:
         self._stop_watching()
         with contextlib.suppress(OSError):  # then each scan looks at every file
-            self._notifier = Notifier(self.root)
+            self._inotify = FolderWatch(self.root)
 
     def _watch(self, folder: bytes, descriptor: int) -> None:
         try:
-            if self._notifier:
-                self._notifier.watch(folder, descriptor)
+            if self._inotify:
+                self._inotify.watch(folder, descriptor)
         except OSError:
             self._stop_watching()
 
     def _stop_watching(self) -> None:
-        if notifier := self._notifier:
-            self._notifier = None
-            notifier.close()
+        if inotify := self._inotify:
+            self._inotify = None
+            inotify.close()
 
 
 def _with_true_mode(change: Change) -> Change:

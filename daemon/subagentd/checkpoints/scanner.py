@@ -15,7 +15,7 @@ from subagentd.checkpoints.store import CheckpointStore, Known, Signature
 from subagentd.checkpoints.versions import ABSENT, Change, Version
 from subagentd.util.files import TEMPORARY_PREFIX, open_folder
 from subagentd.util.gil import GilYielder
-from subagentd.util.notifier import Touched
+from subagentd.util.inotify import Touched
 
 # Below both, copying the files is quicker than asking git which of them it has.
 _FEW_FILES, _FEW_BYTES = 200, 8 << 20

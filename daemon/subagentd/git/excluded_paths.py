@@ -17,7 +17,7 @@ from subagentd.git.command import Git, joined, scratch_index
 from subagentd.git.raw_diff import tree_changes
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.known_places import PROTECTED_NAMES
-from subagentd.policy.rules import lineage
+from subagentd.policy.rules import path_and_parents
 from subagentd.policy.tree_notes import TreeNotes
 
 ALWAYS_EXCLUDED = ""
@@ -57,7 +57,7 @@ class ExcludedPaths:
     def is_always_ignored(self, path: str) -> bool:
         """Given by the checkout, and ignored whatever the tree's own ignore files say."""
         return bool(self._always_ignored) and not self._always_ignored.isdisjoint(
-            lineage(str(self._tree / path))
+            path_and_parents(str(self._tree / path))
         )
 
     def __contains__(self, path: str) -> bool:

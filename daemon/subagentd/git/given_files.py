@@ -13,7 +13,7 @@ from subagentd.git.ignored_files import SMALL_ENTRIES, IgnoredPath, is_generated
 from subagentd.git.tree_plan import TreePlan
 from subagentd.git.tree_state import TreeLayout, TreeState
 from subagentd.policy.generated_folders import holds_packages
-from subagentd.policy.rules import is_within, lineage
+from subagentd.policy.rules import is_within, path_and_parents
 from subagentd.policy.tree_notes import TreeNotes
 from subagentd.util.listing import listed
 from subagentd.workspace.trees.copying import clone, copy_out
@@ -66,7 +66,7 @@ def _choose(git: Git, state: TreeState, layout: TreeLayout) -> Iterator[tuple[Ig
     with scratch_index(git, plan.origin + within, layout.index) as checkout:
         ignored = checkout.items("ls-files", "-zoi", "--exclude-standard", "--directory")
     paths = {f"{within}/{path.rstrip('/')}" for path in ignored}
-    above_agent = lineage(plan.cwd.removeprefix(plan.root))
+    above_agent = path_and_parents(plan.cwd.removeprefix(plan.root))
     paths.update(
         f"{folder.rstrip('/')}/{name}"
         for folder in above_agent
@@ -85,7 +85,7 @@ def _choose(git: Git, state: TreeState, layout: TreeLayout) -> Iterator[tuple[Ig
         or (counts[path] > SMALL_ENTRIES and is_generated_folder(plan.origin + path))
     }
     paths -= listed_with_files - whole
-    tops = (path for path in paths if paths.isdisjoint(lineage(os.path.dirname(path))))
+    tops = (path for path in paths if paths.isdisjoint(path_and_parents(os.path.dirname(path))))
     to_be_made = {plan.root + path for path in listed_with_files}
     wanted = [
         item
@@ -116,7 +116,7 @@ def _ignored_in_tree(git: Git, layout: TreeLayout, paths: list[str]) -> set[str]
 
 def _is_free(target: str, to_be_made: set[str]) -> bool:
     """The base may lack the folder, as a sparse tree may, or have a link there."""
-    above = lineage(os.path.dirname(target))
+    above = path_and_parents(os.path.dirname(target))
     parent = next(each for each in above if each not in to_be_made or os.path.lexists(each))
     is_plain = os.path.isdir(parent) and os.path.realpath(parent) == parent
     return is_plain and not os.path.lexists(target)

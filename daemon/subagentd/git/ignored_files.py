@@ -23,7 +23,7 @@ from subagentd.policy.generated_folders import (
     is_secret_product,
 )
 from subagentd.policy.known_places import PROTECTED_NAMES
-from subagentd.policy.rules import lineage
+from subagentd.policy.rules import path_and_parents
 from subagentd.workspace.trees.survey import survey
 
 # A folder that is this small is copied, since an overlay cannot be removed or renamed.
@@ -69,7 +69,7 @@ def wanted_at(checkout: str, path: str) -> Iterator[IgnoredPath]:
     if any(map(_is_never_given, path.split("/"))):
         return
     # As under a pattern such as `dist/*`, or `.yarn/*` with exceptions.
-    above = lineage(os.path.dirname(f"/{path}"))
+    above = path_and_parents(os.path.dirname(f"/{path}"))
     is_inside = any(is_generated_folder(checkout + folder) for folder in above if folder != "/")
     with contextlib.suppress(OSError):
         status = os.lstat(source)

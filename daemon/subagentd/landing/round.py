@@ -14,7 +14,7 @@ from subagentd.agents.registry import AgentRegistry
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.events.bus import EventBus
 from subagentd.git.landing import moving, proposals
-from subagentd.git.landing.proposals import Proposal, Wish
+from subagentd.git.landing.proposals import Proposal, ProposalRequest
 from subagentd.git.landing.target import Target
 from subagentd.git.refusal import Mendable
 from subagentd.git.trees import Tree
@@ -104,11 +104,13 @@ class Round:
     async def _step(self, candidate: Candidate, onto: str, committer: Committer) -> _Step:
         options, target = candidate.options, self._target
         assert candidate.entry.order.message
-        wish = Wish(target.name, candidate.entry.order.message, options.squash, options.force)
-        wish = wish._replace(is_verbatim=bool(options.message))
+        request = ProposalRequest(
+            target.name, candidate.entry.order.message, options.squash, options.force
+        )
+        request = request._replace(is_verbatim=bool(options.message))
 
         def propose(tree: Tree) -> Proposal:
-            proposal = proposals.propose(tree.checkout(), tree.store, tree.state, onto, wish)
+            proposal = proposals.propose(tree.checkout(), tree.store, tree.state, onto, request)
             if not options.pr:
                 moving.require_room(target, tree.state, onto, proposal.commit)
             return proposal

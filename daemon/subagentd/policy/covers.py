@@ -8,7 +8,7 @@ from typing import NamedTuple
 from subagentd.policy.access import Denied
 from subagentd.policy.denied_paths import MAX_FOLDERS, DeniedPath, Findings
 from subagentd.policy.path_rules import PathRules
-from subagentd.policy.rules import is_within, lineage
+from subagentd.policy.rules import is_within, path_and_parents
 
 MAX_COVERS = 2000
 
@@ -61,14 +61,16 @@ def plan_covers(
         )
     hidden: dict[str, list[str]] = {each.path: [] for each in found if each.rule.tool == "Read"}
     for file in tracked() if any(map(os.path.isdir, hidden)) else ():
-        if folder := next((each for each in lineage(f"{project}/{file}") if each in hidden), None):
+        if folder := next(
+            (each for each in path_and_parents(f"{project}/{file}") if each in hidden), None
+        ):
             hidden[folder].append(os.path.relpath(f"{project}/{file}", folder))
     pinned = {
         folder
         for each in found
         # Most match by their own name, wherever their folder is moved.
         if not path_rules.matches_anywhere(each.rule, each.path)
-        for folder in lineage(os.path.dirname(each.path))
+        for folder in path_and_parents(os.path.dirname(each.path))
     }
 
     def in_both(path: str) -> list[str]:
@@ -85,7 +87,7 @@ def _outermost(paths: Iterable[DeniedPath]) -> list[DeniedPath]:
     by_path = {each.path: each for each in sorted(paths, key=lambda p: p.rule.tool == "Read")}
 
     def is_covered(inner: DeniedPath) -> bool:
-        above = (by_path.get(each) for each in lineage(inner.path) if each != inner.path)
+        above = (by_path.get(each) for each in path_and_parents(inner.path) if each != inner.path)
         return any(each.rule.tool in ("Read", inner.rule.tool) for each in above if each)
 
     return [each for each in by_path.values() if not is_covered(each)]

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from subagentd.policy.rules import is_within, lineage
+from subagentd.policy.rules import is_within, path_and_parents
 
 
 class PathPatterns:
@@ -34,7 +34,7 @@ class PathPatterns:
                 continue
             exceptions = self.regexes[place][1]
             # As in git, nothing is excepted inside a folder that matches as a whole.
-            names = (text, *(f"{each[1:]}/" for each in lineage(os.path.dirname(path))))
+            names = (text, *(f"{each[1:]}/" for each in path_and_parents(os.path.dirname(path))))
             for name in filter(regex.search, names):
                 if not any(re.search(each, name, re.S) for each in exceptions):
                     yield place

@@ -26,7 +26,7 @@ from subagentd.policy.one_path import OnePath
 from subagentd.policy.path_context import PathContext
 from subagentd.policy.path_rules import PathRules, limiting_paths
 from subagentd.policy.protected_paths import ProtectedPaths, is_start_up
-from subagentd.policy.rules import HIDDEN, READ, WRITE, Rules, is_within, lineage
+from subagentd.policy.rules import HIDDEN, READ, WRITE, Rules, is_within, path_and_parents
 from subagentd.policy.tracked_files import SETTINGS_FOR_STAND_INS
 from subagentd.policy.tree_notes import TreeNotes, alias_of, tree_holding
 from subagentd.util.search_path import path_folders
@@ -175,7 +175,7 @@ class PathPolicy:
             self.check_read(path)
         if is_within(path, self.scratch):
             return
-        area = next((each for each in lineage(path) if each in self._writable), None)
+        area = next((each for each in path_and_parents(path) if each in self._writable), None)
         if area is None and not self._writable:
             raise Denied(
                 f"This agent is read-only. It can write only in its temporary folder, "
@@ -390,7 +390,7 @@ class PathPolicy:
                 self.rules.limit(folder, READ)
 
     def _is_in_protected(self, folder: str) -> bool:
-        above = (each for each in lineage(folder) if is_within(each, self.root))
+        above = (each for each in path_and_parents(folder) if is_within(each, self.root))
         return any(self.rules.limits.get(each) == READ for each in above)
 
 

@@ -6,7 +6,7 @@ import shutil
 import sys
 from collections.abc import Mapping
 
-from subagentd.policy.rules import lineage
+from subagentd.policy.rules import path_and_parents
 from subagentd.util.search_path import path_folders
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
@@ -68,7 +68,7 @@ def is_in_project(folder: str, env: Mapping[str, str]) -> bool:
     home = env.get("HOME")
     return any(
         os.path.lexists(f"{each}/{sign}")
-        for each in lineage(os.path.realpath(folder))
+        for each in path_and_parents(os.path.realpath(folder))
         if each not in (*_NO_PROJECTS, home)
         if not (os.path.dirname(each) == home and os.path.basename(each).startswith("."))
         for sign in _PROJECT_SIGNS

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 HIDDEN, READ, WRITE = range(3)
 
 
-def lineage(path: str) -> Iterator[str]:
+def path_and_parents(path: str) -> Iterator[str]:
     """An absolute path, and then each folder above it."""
     while len(path) > 1:
         yield path
@@ -37,7 +37,7 @@ class Rules:
         """For a real path: absolute, with no link in it."""
         if path.startswith("/proc/") and path[6:7].isdigit():
             return HIDDEN
-        for each in lineage(path):
+        for each in path_and_parents(path):
             level = self._folded.get(each.casefold(), self.grants.get(each))
             if level is not None:
                 return level
@@ -45,7 +45,9 @@ class Rules:
 
     def nearest(self, path: str) -> str | None:
         """The path whose rule decides."""
-        ruled = (p for p in lineage(path) if p.casefold() in self._folded or p in self.grants)
+        ruled = (
+            p for p in path_and_parents(path) if p.casefold() in self._folded or p in self.grants
+        )
         return next(ruled, None)
 
     def hides(self, path: str) -> bool:

@@ -14,7 +14,7 @@ from subagentd.policy import known_places as known
 from subagentd.policy.homes import Homes
 from subagentd.policy.links import resolve
 from subagentd.policy.protected import entries
-from subagentd.policy.rules import is_within, lineage
+from subagentd.policy.rules import is_within, path_and_parents
 
 _PROGRAM_FOLDERS = ("bin", "sbin", ".bin", "shims", "condabin")
 _INSTALL_SIGNS = ("lib", "lib64", "libexec", "conda-meta", "pkg/tool")
@@ -132,12 +132,12 @@ class Toolchains:
 
     def _is_in_repository(self, folder: str) -> bool:
         home = self._homes.holding(folder)
-        below = (each for each in lineage(folder) if len(each) > len(home or "/"))
+        below = (each for each in path_and_parents(folder) if len(each) > len(home or "/"))
         return any(_has_any(each, _REPOSITORY_SIGNS) for each in below)
 
     def _is_shown(self, folder: str) -> bool:
         """Whether it lies strictly inside what was already collected."""
-        return not self.paths.isdisjoint(lineage(os.path.dirname(folder)))
+        return not self.paths.isdisjoint(path_and_parents(os.path.dirname(folder)))
 
 
 def installed(
@@ -165,7 +165,9 @@ def _installed(
     for folder in search_path:
         found.add_search_folder(folder)
     paths = found.paths
-    tops = frozenset(each for each in paths if paths.isdisjoint(lineage(os.path.dirname(each))))
+    tops = frozenset(
+        each for each in paths if paths.isdisjoint(path_and_parents(os.path.dirname(each)))
+    )
     return Installed(tops, frozenset(_settings_in(filter(os.path.isdir, paths))))
 
 

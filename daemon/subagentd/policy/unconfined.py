@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from subagent_protocol.environment import without, without_repository
 from subagentd.policy.access import Denied
 from subagentd.policy.programs import without_projects
-from subagentd.policy.rules import is_within, lineage
+from subagentd.policy.rules import is_within, path_and_parents
 
 _WORD = re.compile(r"""(?<=")[^"]+(?=")|(?<=')[^']+(?=')|[^\s"'`;&|()<>=!:,]+""")
 
@@ -50,7 +50,7 @@ class AgentWritable:
 
     def _holds(self, path: str) -> bool:
         """Also if only a folder on the way lies there, since a link in it can be replaced."""
-        places = map(os.path.realpath, lineage(os.path.normpath(path)))
+        places = map(os.path.realpath, path_and_parents(os.path.normpath(path)))
         return any(is_within(place, folder) for place in places for folder in self._folders)
 
 

@@ -15,7 +15,7 @@ from subagentd.config.instructions.instruction_files import MAX_INSTRUCTION_CHAR
 from subagentd.config.instructions.prompt_context import few_notes
 from subagentd.config.instructions.rule_files import ScopedRule
 from subagentd.policy.instruction_guard import InstructionGuard
-from subagentd.policy.rules import is_within, lineage
+from subagentd.policy.rules import is_within, path_and_parents
 from subagentd.policy.tree_notes import alias_of
 from subagentd.providers.usage import BYTES_A_TOKEN
 from subagentd.run.context import RunContext
@@ -69,7 +69,7 @@ class FolderInstructions:
         """With all that the model is sent. What a compaction has dropped will come again."""
         given = [f for m in history if isinstance(m, ToolResult) for f in m.instructions]
         paths, texts = {file.path for file in given}, {file.text for file in given}
-        self._covered = _Covered(set(lineage(self._state.record.cwd)), set(), paths, texts)
+        self._covered = _Covered(set(path_and_parents(self._state.record.cwd)), set(), paths, texts)
 
     async def for_calls(self, calls: Sequence[ToolCall]) -> Found:
         """Before they run, so that no wait comes between a call's end and its being stored."""

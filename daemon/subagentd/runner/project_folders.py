@@ -3,7 +3,7 @@
 import os
 
 from subagentd.policy.generated_folders import DEPENDENCIES, holds_packages
-from subagentd.policy.rules import is_within, lineage
+from subagentd.policy.rules import is_within, path_and_parents
 from subagentd.runner.touched_paths import Touched
 from subagentd.util.shortage import is_shortage
 
@@ -17,7 +17,7 @@ class Unlisted(Exception):
 class ProjectFolders:
     def __init__(self, root: str, cwd: str) -> None:
         self._root = root
-        self._start = {root, *(each for each in lineage(cwd) if is_within(each, root))}
+        self._start = {root, *(each for each in path_and_parents(cwd) if is_within(each, root))}
         self._subfolders: dict[str, dict[str, str] | None] = {}
         """The real path for each name, or None in a folder of installed packages."""
 
@@ -27,7 +27,7 @@ class ProjectFolders:
         Those down to the working folder are left out. A dependency has no path.
         """
         path, folders = touched.path, list[str]()
-        folder = next(each for each in lineage(path) if each in self._start)
+        folder = next(each for each in path_and_parents(path) if each in self._start)
         names = [name for name in path.removeprefix(folder).split("/") if name]
         if not _NOT_ITS_OWN.isdisjoint(names):
             return None, []

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from subagentd.config.formats.json_file import BadFile, read_small
-from subagentd.policy.rules import is_within, lineage
+from subagentd.policy.rules import is_within, path_and_parents
 
 _CATCH_ALL = re.compile(rb"^(\*\*?|/\*\*|/?\*\*/\*)[ \r]*$", re.M)
 
@@ -18,7 +18,7 @@ def highest_folder(root: str, cwd: str, on_host: Callable[[str], str]) -> str | 
     repository of dotfiles.
     """
     top = cwd if is_within(root, cwd) else root
-    folders = [folder.rstrip("/") for folder in lineage(root)]
+    folders = [folder.rstrip("/") for folder in path_and_parents(root)]
     repository = next((f for f in folders if os.path.exists(on_host(f"{f}/.git"))), None)
     outer = [f for f in folders if len(repository or "") <= len(f) < len(top)]
     files = [on_host(f"{folder}/.gitignore") for folder in outer]

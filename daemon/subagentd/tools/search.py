@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from subagentd.policy.path_patterns import PathPatterns
-from subagentd.policy.rules import Rules, is_within, lineage
+from subagentd.policy.rules import Rules, is_within, path_and_parents
 from subagentd.tools.base import ToolError
 from subagentd.tools.ignore_files import highest_folder
 from subagentd.tools.output import file_name
@@ -56,7 +56,7 @@ class Scope(NamedTuple):
         is_folder = stat.S_ISDIR(files.status(files.on_host(root)).st_mode)
         named = files.original(root)
         shown = named.removeprefix(cwd).lstrip("/") if is_within(named, cwd) else named
-        marks = (files.on_host(os.path.join(each, ".git")) for each in lineage(root))
+        marks = (files.on_host(os.path.join(each, ".git")) for each in path_and_parents(root))
         one_path = files.one_path
         top = one_path.on_host(root) if one_path else root
         rules = files.listing_rules(top, only_files=only_files)

@@ -36,7 +36,7 @@ _AGAIN = "This work landed before, and you then amended, rebased or dropped it. 
 log = logging.getLogger(__name__)
 
 
-class Wish(NamedTuple):
+class ProposalRequest(NamedTuple):
     into: str
     """The target's name, for messages."""
     message: str
@@ -58,7 +58,9 @@ class Proposal(NamedTuple):
     """All the agent's commits that it takes in, as they are or were on its branch."""
 
 
-def propose(git: Git, store: TreeStore, state: TreeState, onto: str, wish: Wish) -> Proposal:
+def propose(
+    git: Git, store: TreeStore, state: TreeState, onto: str, request: ProposalRequest
+) -> Proposal:
     """`git` is in the user's checkout. Raises RpcError."""
     work = OwnWork(git, store, state, _tip(git, state), onto)
     if not work.commits:
@@ -66,29 +68,29 @@ def propose(git: Git, store: TreeStore, state: TreeState, onto: str, wish: Wish)
     is_ahead = not work.left_out and onto in work.graph.boundary
     tree, conflicts = (git.tree_of(work.tip), None) if is_ahead else work.merged()
     if conflicts is not None:
-        foreign_conflicts.refuse(work, conflicts, wish.into)
+        foreign_conflicts.refuse(work, conflicts, request.into)
         # A merge by hand would bring what is left out here.
         advice = (
             "" if work.left_out else f" To resolve that by hand, run `git merge {state.branch}`."
         )
         advice += "".join(f" {note}" for note in _withdrawn_notes(work))
-        problem = f"{state.branch} conflicts with {wish.into} in {listed(conflicts)}"
+        problem = f"{state.branch} conflicts with {request.into} in {listed(conflicts)}"
         raise Mendable(ErrorKind.conflict, f"{problem}. Nothing was changed.{advice}", conflicts)
-    if not wish.force and (marked := markers.added(git, onto, tree)):
+    if not request.force and (marked := markers.added(git, onto, tree)):
         message = (
             f"{state.branch} adds conflict markers to {listed(marked)}. Nothing was changed. "
             "If they belong there, use --force."
         )
         raise Mendable(ErrorKind.conflict, message, marked)
-    if wish.squash or work.left_out or (work.again and tree == git.tree_of(onto)):
-        proposal = _on_top(work, tree, wish)
+    if request.squash or work.left_out or (work.again and tree == git.tree_of(onto)):
+        proposal = _on_top(work, tree, request)
     else:
         clean = rewriting.without_markers(work)
         notes = (_FOLDED.format(branch=state.branch),) if clean.folded else ()
         if work.continues_target():
             proposal = Proposal(onto, clean.tip, "fastForward", work.tip, notes)
         else:
-            commit = git.commit(tree, [onto, clean.tip], wish.message)
+            commit = git.commit(tree, [onto, clean.tip], request.message)
             proposal = Proposal(onto, commit, "merge", work.tip, notes)
     history = () if proposal.commit == onto else _history_notes(work)
     return proposal._replace(takes=work.takes(), notes=(*proposal.notes, *history))
@@ -178,7 +180,7 @@ def _withdrawn_notes(work: OwnWork) -> list[str]:
     return [_WITHDRAWN.format(commits=commits)] if commits else []
 
 
-def _on_top(work: OwnWork, tree: str, wish: Wish) -> Proposal:
+def _on_top(work: OwnWork, tree: str, request: ProposalRequest) -> Proposal:
     """With none of the branch's history."""
     git, onto, branch = work.git, work.onto, work.state.branch
     if tree == git.tree_of(onto):
@@ -191,22 +193,22 @@ def _on_top(work: OwnWork, tree: str, wish: Wish) -> Proposal:
         return Proposal(onto, onto, "alreadyMerged", work.tip)
     notes: tuple[str, ...] = ()
     began_uncommitted = bool(work.snapshots)
-    if not wish.squash and (len(work.commits) > 1 or not began_uncommitted):
-        line = rewriting.replay(work, tree, wish.message)
+    if not request.squash and (len(work.commits) > 1 or not began_uncommitted):
+        line = rewriting.replay(work, tree, request.message)
         notes = (_FOLDED.format(branch=branch),) if line.folded else ()
         if line.made > 1 or not line.folded:
-            notes = (_REBASED.format(into=wish.into), *notes)
+            notes = (_REBASED.format(into=request.into), *notes)
             return Proposal(onto, line.tip, "fastForward", work.tip, notes)
-    commit = git.commit(tree, [onto], _squash_message(work, wish))
+    commit = git.commit(tree, [onto], _squash_message(work, request))
     return Proposal(onto, commit, "squash", work.tip, notes)
 
 
-def _squash_message(work: OwnWork, wish: Wish) -> str:
+def _squash_message(work: OwnWork, request: ProposalRequest) -> str:
     """The agent's report does not tell what other agents did before it."""
-    if wish.is_verbatim or not (others := work.predecessors()):
-        return wish.message
+    if request.is_verbatim or not (others := work.predecessors()):
+        return request.message
     below = CommitGraph(work.git, others, [work.onto]).parents
     theirs = filter(below.__contains__, work.takes())
     options = ("--stdin", "--no-walk=unsorted", "--no-merges", "--no-commit-header")
     subjects = work.git("rev-list", *options, "--format=- %s", stdin=joined(theirs, "\n"))
-    return f"{wish.message}\n\nWith the work of {listed(others.values())}:\n{subjects}"
+    return f"{request.message}\n\nWith the work of {listed(others.values())}:\n{subjects}"

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from subagent_protocol.places import expand_home
 from subagentd.config.mcp.server import PROJECT_VARIABLES, McpServer
 from subagentd.policy.access import Access
-from subagentd.policy.rules import is_within, lineage
+from subagentd.policy.rules import is_within, path_and_parents
 from subagentd.policy.tree_notes import tree_holding
 from subagentd.util.connection_variables import CONNECTION_VARIABLES
 from subagentd.util.search_path import path_folders
@@ -183,7 +183,7 @@ def _package_of(path: str, place: Place) -> str:
     home = place.env.get("HOME", "/")
     packages = [
         folder
-        for folder in lineage(os.path.dirname(path))
+        for folder in path_and_parents(os.path.dirname(path))
         if not is_within(home, folder) and folder != "/tmp"
         if any(os.path.exists(f"{folder}/{sign}") for sign in _PACKAGE_SIGNS)
     ]

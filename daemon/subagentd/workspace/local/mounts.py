@@ -12,7 +12,7 @@ from subagentd.policy.known_places import PLACEHOLDERS_FOR_RUNNERS
 from subagentd.policy.one_path import OnePath
 from subagentd.policy.paths import PathPolicy
 from subagentd.policy.protected import entries
-from subagentd.policy.rules import HIDDEN, READ, WRITE, is_within, lineage
+from subagentd.policy.rules import HIDDEN, READ, WRITE, is_within, path_and_parents
 from subagentd.policy.tree_notes import Layer
 from subagentd.util.files import open_folder
 from subagentd.workspace.local.cover_mounts import add_covers
@@ -71,7 +71,9 @@ def _is_in_writable(policy: PathPolicy, path: str) -> bool:
     """Whether a command could make, move or remove it, if it were not a mount point."""
     if policy.rules.level(os.path.dirname(path)) != WRITE:
         return False
-    existing = next(each for each in lineage(os.path.dirname(path)) if os.path.lexists(each))
+    existing = next(
+        each for each in path_and_parents(os.path.dirname(path)) if os.path.lexists(each)
+    )
     return existing not in policy.writable_homes
 
 
@@ -114,7 +116,7 @@ class Mounts:
             covers, read_only = Covers(), [*filter(mounts.get, read_only), *closed]
         elif one_path := self._policy.one_path:
             covers = covers.moved(one_path.places)
-        parents = {each for path in mounts for each in lineage(os.path.dirname(path))}
+        parents = {each for path in mounts for each in path_and_parents(os.path.dirname(path))}
         # Most mounts are a home's entries. Bubblewrap's time grows with the square of their
         # number, so the launcher makes those that hold no other.
         for home in self._policy.homes.intersection(self._read_only) if stages else ():
@@ -232,7 +234,7 @@ class Mounts:
         elif not os.path.lexists(path):
             if _is_in_writable(self._policy, path):
                 # Its placeholder could not be made, so nothing else may be made there either.
-                self._bind(next(filter(os.path.lexists, lineage(path))), READ)
+                self._bind(next(filter(os.path.lexists, path_and_parents(path))), READ)
         elif os.path.realpath(path) != path:
             self._mounts[path] = ("--ro-bind", path)
         else:
@@ -290,7 +292,7 @@ class Mounts:
         return os.path.isdir(path) and self._rules.level(path) == READ
 
     def _shows_host(self, path: str) -> bool:
-        nearest = next(each for each in lineage(path) if each in self._mounts)
+        nearest = next(each for each in path_and_parents(path) if each in self._mounts)
         return self._mounts[nearest][1:2] == (nearest,)
 
 

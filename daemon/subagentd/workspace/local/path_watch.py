@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 
 from subagentd.policy.denied_paths import SETTLED_SECONDS
-from subagentd.policy.rules import lineage
+from subagentd.policy.rules import path_and_parents
 
 Identity = tuple[int, int] | None
 _Stamp = tuple[int, int, int]
@@ -26,7 +26,9 @@ class PathWatch:
         self._each_time = {path: known for path, known in identities.items() if known}
         missing: dict[str, list[str]] = defaultdict(list)
         for path in identities.keys() - self._each_time.keys():
-            missing[next(filter(os.path.lexists, lineage(os.path.dirname(path))))].append(path)
+            missing[next(filter(os.path.lexists, path_and_parents(os.path.dirname(path))))].append(
+                path
+            )
         self._missing = [(at, _settled_stamp(at, paths), paths) for at, paths in missing.items()]
 
     def is_unchanged(self) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from subagentd.policy.protected import entries, git_folders
-from subagentd.policy.rules import is_within, lineage
+from subagentd.policy.rules import is_within, path_and_parents
 from subagentd.util.files import open_folder, write_atomically
 from subagentd.util.shortage import suppress_unless_shortage
 
@@ -29,7 +29,7 @@ class Placeholders:
     def hold(self, owner: object, wanted: Mapping[str, bytes | None]) -> None:
         """Make those that are missing, where that is possible: a file, or for None a folder."""
         with self._lock:
-            self._held[owner] = {each for path in wanted for each in lineage(path)}
+            self._held[owner] = {each for path in wanted for each in path_and_parents(path)}
             missing = sorted(path for path in self._held[owner] if not os.path.lexists(path))
             if not missing:
                 return

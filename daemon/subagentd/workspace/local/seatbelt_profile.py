@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from subagentd.policy.paths import PathPolicy
 from subagentd.policy.protected import entries
-from subagentd.policy.rules import HIDDEN, READ, WRITE, lineage
+from subagentd.policy.rules import HIDDEN, READ, WRITE, path_and_parents
 
 _SYSCTLS = (
     *("hw.", "machdep.", "net.routetable.", "sysctl.proc_", "vm.loadavg", "kern.argmax"),
@@ -108,4 +108,4 @@ def _levels(policy: PathPolicy) -> dict[str, int]:
 
 
 def _with_parents(paths: Iterable[str]) -> set[str]:
-    return {each for path in paths for each in lineage(os.path.normpath(path))}
+    return {each for path in paths for each in path_and_parents(os.path.normpath(path))}

@@ -9,7 +9,7 @@ import re
 import stat
 from collections.abc import Mapping
 
-from subagentd.policy.rules import is_within, lineage
+from subagentd.policy.rules import is_within, path_and_parents
 from subagentd.policy.tree_notes import TreeNotes
 from subagentd.util.files import write_exactly_at
 from subagentd.workspace.trees.copying import copy_out
@@ -31,9 +31,9 @@ def relocate(notes: TreeNotes) -> bool:
     if done.exists() or not (given and checkout):
         return False
     copy_out(notes, notes.layers())
-    on_the_way = {each for path in given for each in lineage(path)}
+    on_the_way = {each for path in given for each in path_and_parents(path)}
     for at, folders, files, folder in os.fwalk(tree):
-        is_given = not given.isdisjoint(lineage(at))
+        is_given = not given.isdisjoint(path_and_parents(at))
         for name in (*folders, *files):
             if is_given or f"{at}/{name}" in given:
                 with contextlib.suppress(FileNotFoundError, PermissionError):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from subagentd.policy.generated_folders import is_secret_product
 from subagentd.util.gil import GilYielder
-from subagentd.util.notifier import Notifier
+from subagentd.util.inotify import FolderWatch
 
 IDLE_SECONDS = 120
 
@@ -24,7 +24,7 @@ class _Surveyor:
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._lock = threading.Lock()
-        self._notifier: Notifier | None = None
+        self._inotify: FolderWatch | None = None
         self._latest = Survey(0, ())
         self._was_asked = False
         self._close_later()
@@ -32,10 +32,10 @@ class _Surveyor:
     def survey(self) -> Survey:
         with self._lock:
             self._was_asked = True
-            if not self._notifier or self._notifier.has_events:
+            if not self._inotify or self._inotify.has_events:
                 self._stop_watching()
                 with contextlib.suppress(OSError):
-                    self._notifier = Notifier(os.fsencode(self._folder))
+                    self._inotify = FolderWatch(os.fsencode(self._folder))
                 self._latest = self._walk()
             return self._latest
 
@@ -59,15 +59,15 @@ class _Surveyor:
 
     def _watch(self, folder: str, descriptor: int) -> None:
         try:
-            if self._notifier:
-                self._notifier.watch(os.fsencode(folder), descriptor)
+            if self._inotify:
+                self._inotify.watch(os.fsencode(folder), descriptor)
         except OSError:
             self._stop_watching()
 
     def _stop_watching(self) -> None:
-        if self._notifier:
-            self._notifier.close()
-            self._notifier = None
+        if self._inotify:
+            self._inotify.close()
+            self._inotify = None
 
     def _close_later(self) -> None:
         timer = threading.Timer(IDLE_SECONDS, self._close_if_idle)

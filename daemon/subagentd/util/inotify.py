@@ -20,10 +20,10 @@ Touched = dict[bytes, set[bytes]]
 """Names, by their folders."""
 
 
-class Notifier:
+class FolderWatch:
     """Only its properties may be called on the loop. Raises OSError where it cannot serve."""
 
-    _open: "WeakSet[Notifier]" = WeakSet()
+    _open: "WeakSet[FolderWatch]" = WeakSet()
 
     def __init__(self, root: bytes) -> None:
         if sys.platform != "linux" or _file_system(root) not in _LOCAL_FILE_SYSTEMS:
