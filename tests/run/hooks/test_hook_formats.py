@@ -32,6 +32,23 @@ async def test_a_matcher_that_never_finishes_is_given_up(monkeypatch):
         await matching.matched("(a+)+$", ["a" * 60 + "b"])
 
 
+async def test_matchers_that_were_prepared_together_need_no_further_process(monkeypatch):
+    await matching.prepare(["^Ba", "Edit", "(", "it.?$"], NAMES)
+    monkeypatch.setattr(matching, "PATTERN_SECONDS", 0)
+    assert await matching.matched("^Ba", NAMES) == {"Bash"}
+    assert await matching.matched("it.?$", NAMES) == {"Edit", "Write"}
+    with pytest.raises(matching.BadMatcher, match="not a regular expression"):
+        await matching.matched("(", NAMES)
+
+
+async def test_a_matcher_that_never_finishes_does_not_spoil_the_others(monkeypatch):
+    names = ["a" * 60 + "b"]
+    with monkeypatch.context() as hurried:
+        hurried.setattr(matching, "PATTERN_SECONDS", 0.2)
+        await matching.prepare(["(a+)+$", "b$"], names)
+    assert await matching.matched("b$", names) == set(names)
+
+
 @pytest.mark.parametrize(
     ("status", "stdout", "block", "is_missing"),
     [

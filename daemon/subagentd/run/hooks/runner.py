@@ -12,7 +12,7 @@ from subagent_protocol.records import Reason, Status
 from subagentd.config.rules.definitions import TOOL_EVENTS, Hook, HookEvent
 from subagentd.config.rules.hook_conditions import conditions_of
 from subagentd.policy.access import Denied
-from subagentd.run.hooks.matching import BadMatcher, matched
+from subagentd.run.hooks.matching import BadMatcher, matched, prepare
 from subagentd.run.hooks.verdict import Verdict, missing, verdict_of
 from subagentd.run.outcome import Outcome
 from subagentd.run.requests import DO_WITHOUT
@@ -41,12 +41,13 @@ class HookRunner:
 
     async def matching(self, event: HookEvent, names: Sequence[str]) -> list[tuple[Hook, set[str]]]:
         """The event's hooks, each with those of `names` that it takes."""
+        hooks = [hook for hook in self._state.spec.hooks or () if hook.event == event]
+        conditions = {h.matcher: conditions_of(h.matcher) for h in hooks if event in TOOL_EVENTS}
+        await prepare((hook.matcher for hook in hooks if not conditions.get(hook.matcher)), names)
         found = []
-        for hook in self._state.spec.hooks or ():
-            if hook.event != event:
-                continue
-            if event in TOOL_EVENTS and (conditions := conditions_of(hook.matcher)):
-                tools = {tool for each in conditions for tool in each.tools}
+        for hook in hooks:
+            if own := conditions.get(hook.matcher):
+                tools = {tool for each in own for tool in each.tools}
                 found.append((hook, tools.intersection(names)))
             else:
                 try:
