@@ -6,11 +6,12 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from subagentd.config.rules.definitions import Rule
 from subagentd.policy.needed_paths import looks_secret
 from subagentd.policy.path_globs import PathGlob, to_regex
+from subagentd.policy.path_patterns import compiled
 from subagentd.policy.path_rules import PathRules
 from subagentd.policy.rules import Rules, is_within
 
@@ -44,24 +45,28 @@ class _Listing(NamedTuple):
     found: list[DeniedPath]
 
 
-class _Route:
-    """The folders that can hold a match of one pattern."""
+class _Route(NamedTuple):
+    """The folders that can hold a match of a pattern. Most patterns share theirs."""
 
-    def __init__(self, glob: PathGlob) -> None:
+    steps: tuple[re.Pattern[str], ...]
+    floats: bool
+
+    @classmethod
+    def of(cls, glob: PathGlob) -> Self:
         names = glob.names
-        self._floats = "**" in names
-        fixed = names[: names.index("**")] if self._floats else names[:-1]
-        self._steps = [re.compile(to_regex(f"/{name}"), re.I | re.S) for name in fixed]
+        floats = "**" in names
+        fixed = names[: names.index("**")] if floats else names[:-1]
+        return cls(tuple(compiled(to_regex(f"/{name}")) for name in fixed), floats)
 
     def leads_through(self, names: list[str]) -> bool:
-        is_near = self._floats or len(names) <= len(self._steps)
-        return is_near and all(map(re.Pattern.search, self._steps, names))
+        is_near = self.floats or len(names) <= len(self.steps)
+        return is_near and all(map(re.Pattern.search, self.steps, names))
 
     def is_fixed_at(self, names: list[str]) -> bool:
-        return len(names) <= len(self._steps)
+        return len(names) <= len(self.steps)
 
     def floats_over(self, names: list[str]) -> bool:
-        return len(self._steps) < len(names) and self.leads_through(names)
+        return len(self.steps) < len(names) and self.leads_through(names)
 
 
 class DeniedPaths:
@@ -84,11 +89,11 @@ class DeniedPaths:
         self._uppers = uppers
         globs = [each for each in path_rules.globs if each.rule.effect == "deny"]
         self._denying = [each.rule for each in globs]
-        self._routes = [_Route(each) for each in globs]
+        self._routes = set(map(_Route.of, globs))
         # One such as `//**/.env` would otherwise take in the whole disk.
         self._narrow = [r for r in self._routes if not r.floats_over([*_names(project), ""])]
         last_names = {to_regex(f"/{each.names[-1]}") for each in globs}
-        self._may_match = re.compile("|".join(last_names), re.I | re.S).search
+        self._may_match = compiled("|".join(sorted(last_names))).search
         self._listings: dict[str, _Listing] = {}
         self._lock = threading.Lock()
 

@@ -4,9 +4,11 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from subagentd.config.rules.definitions import Rule
+from subagentd.policy.path_patterns import REMEMBERED
 from subagentd.util.braces import expand_braces
 
 _SPECIAL = re.compile(r"[*?\[\\]")
@@ -57,6 +59,7 @@ def globs_of(rules: Sequence[Rule], folders: Sequence[str], home: str) -> Iterat
             yield PathGlob(rule, text, excepted)
 
 
+@lru_cache(REMEMBERED)
 def to_regex(glob: str) -> str:
     """It also matches all that lies in what the pattern matches."""
     # Here, so that a run without rules does not load it.
@@ -93,6 +96,7 @@ def _from_its_start(pattern: str) -> str:
     return f"/**/{pattern}" if floats else f"/{pattern}"
 
 
+@lru_cache(REMEMBERED)
 def _joined(start: str, pattern: str) -> str:
     """A pattern that is not valid stands for that very path."""
     ending = "/" * pattern.endswith("/")

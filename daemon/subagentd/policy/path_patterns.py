@@ -3,8 +3,17 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 
 from subagentd.policy.rules import is_within, path_and_parents
+
+# Each run needs all its rules' patterns again, and `re` remembers only 512.
+REMEMBERED = 8192
+
+
+@lru_cache(REMEMBERED)
+def compiled(regex: str) -> re.Pattern[str]:
+    return re.compile(regex, re.I | re.S)
 
 
 class PathPatterns:
@@ -17,7 +26,7 @@ class PathPatterns:
         """For a path without its first slash. Each comes with those that make exceptions to it."""
         self.moves = list(moves)
         """Folders such as a tree, each with the one that it stands for in a pattern."""
-        self._compiled = [re.compile(regex, re.I | re.S) for regex, _ in self.regexes]
+        self._compiled = [compiled(regex) for regex, _ in self.regexes]
 
     def usual_name(self, path: str) -> str:
         for folder, name in self.moves:

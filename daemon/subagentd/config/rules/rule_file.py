@@ -23,6 +23,7 @@ class RuleFile:
         self._names = valid_text(str(path)), valid_text(str(anchor))
         self._content: dict[str, Any] = {}
         self._good = RuleSet({}, *self._names)
+        self._good_text: str | None = None
 
     def current(self, unsaved: dict[str, Any]) -> RuleSet:
         """`unsaved` are fields that were set, and could not be written."""
@@ -40,10 +41,10 @@ class RuleFile:
             self.problems = {error.diagnostic: "fault"} if is_concerned else {}
             self.refusal = error.diagnostic if is_concerned and not self._content else None
             return
-        found = RuleSet(content, *self._names, text)
+        found = self._good if text == self._good_text else RuleSet(content, *self._names, text)
         self.problems = found.problems
         if not found.fault:
-            self._content, self._good = content, found
+            self._content, self._good, self._good_text = content, found, text
         self.refusal = None if self._content else found.fault
 
     def _may_hold_rules(self) -> bool:
