@@ -3,12 +3,14 @@
 The large one has 100,000 agents in 500 projects and 2,000 groups, a million events, a transcript of
 5,000 messages and a prompt of 10 MB. Each row gives both times in ms and then, for the large store,
 the longest that another client waited for the loop (`initialize`) and for a read (`agents.get`).
+Last comes the CPU time on both, of the daemon, the command and the programs that they waited for.
 """
 
 import asyncio
 import contextlib
 import json
 import multiprocessing
+import os
 import signal
 import socket
 import sqlite3
@@ -104,6 +106,27 @@ def probes(daemon):
             process.join()
 
 
+def cpu_ms(daemon):
+    theirs, ours = psutil.Process(daemon.process.pid).cpu_times(), os.times()
+    return (sum(theirs[:4]) + ours.children_user + ours.children_system) * 1000
+
+
+async def figures_of(daemon, worst, job):
+    worst()
+    before = cpu_ms(daemon)
+    return [await timed(job), *worst(), cpu_ms(daemon) - before]
+
+
+async def rows_of(daemon, rpc, scale, *sections):
+    """A section yields labelled jobs. What it does between them is not timed."""
+    rows = {}
+    with probes(daemon) as worst:
+        for section in sections:
+            async for label, job in section(daemon, rpc, scale):
+                rows[label] = await figures_of(daemon, worst, job)
+    return rows
+
+
 async def command(daemon, *words, **env):
     process = await asyncio.create_subprocess_exec(
         PROGRAM, *words, env=daemon.env | env, cwd=daemon.repo, stdout=DEVNULL, stderr=PIPE
@@ -168,6 +191,10 @@ def jobs(daemon, rpc, scale, long):
         ("agents.list", {"type": "Explore"}),
         ("groups.list", {}),
         ("approvals.list", {}),
+        ("agents.report", {"id": long, "verbose": True}),
+        ("inbox.list", {}),
+        ("inbox.list", {"cwd": cwd}),
+        ("usage.get", {"days": 365, "by": ["agent"]}),
     ]:
         yield " ".join([method, *params]), rpc.call(method, **params)
     yield "agents.get, ambiguous prefix", rpc.refused("agents.get", id="00")
@@ -183,6 +210,7 @@ def jobs(daemon, rpc, scale, long):
     for line in [
         "list",
         "group list",
+        "inbox",
         "usage --days 365 --by project",
         "show long",
         "logs long",
@@ -194,8 +222,10 @@ def jobs(daemon, rpc, scale, long):
     yield "MCP: start, run and list", over_mcp(daemon)
     yield "top: start to first rows", in_top(daemon)
     yield "completion of an agent", command(daemon, **COMPLETE)
+    yield "inbox.dismiss, of one", rpc.call("inbox.dismiss", ids=[f"{SPREAD:012x}"])
     yield "agents.remove", rpc.call("agents.remove", id=long)
     yield "gc, of 1 agent in 20 and all events", command(daemon, "gc", "--days", "0")
+    yield "inbox.dismiss, of all", rpc.call("inbox.dismiss", all=True)
 
 
 async def survey(stage, scale):
@@ -214,17 +244,17 @@ async def survey(stage, scale):
     rpc = await daemon.connect()
     await rpc.call("agents.abort", id=fork["id"])
     with probes(daemon) as worst:
-        worst()
         for label, job in jobs(daemon, rpc, scale, long["id"]):
-            rows[label] = [await timed(job), *worst()]
+            rows[label] = await figures_of(daemon, worst, job)
     rows["memory at the end, MiB"] = [psutil.Process(daemon.process.pid).memory_info().rss / 2**20]
     return rows
 
 
 def table(small, large):
-    print(f"{'':42}{'small':>8}{'large':>8}{'loop':>8}{'read':>8}")
+    print(f"{'':42}{'small':>8}{'large':>8}{'loop':>8}{'read':>8}{'CPU, small and large':>22}")
     for label, figures in large.items():
-        print(f"{label:42}" + "".join(f"{n:8.0f}" for n in [small[label][0], *figures]))
+        columns = [small[label][0], *figures[:3], *small[label][3:], *figures[3:]]
+        print(f"{label:42}" + "".join(f"{n:8.0f}" for n in columns))
     yield "worst stall of the loop, ms", max(row[1] for row in large.values() if row[1:])
     yield "worst wait for a read, ms", max(row[2] for row in large.values() if row[1:])
 

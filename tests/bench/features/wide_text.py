@@ -8,8 +8,7 @@ The columns are those of `wide_store`.
 import asyncio
 import json
 
-from tests.bench.features.wide_store import command, probes, table
-from tests.bench.stage import timed
+from tests.bench.features.wide_store import command, rows_of, table
 from tests.support.model import HANG, call, steps
 from tests.support.repo import write_files
 
@@ -50,6 +49,8 @@ async def session_jobs(daemon, rpc, scale):
     session = await rpc.call("session.start", cwd=str(daemon.repo))
     yield "session.append", rpc.call("session.append", **session, messages=said)
     yield "agents.spawn, inheriting that", rpc.run("hi", **session, inheritContext=True)
+    update = rpc.call("session.update", **session, cwd=str(daemon.repo), messages=said)
+    yield "session.update", update
     yield "session.switch", rpc.call("session.switch", **session)
     yield "session.shutdown", rpc.call("session.shutdown", **session)
 
@@ -89,13 +90,7 @@ async def config_jobs(daemon, rpc, scale):
 
 async def survey(stage, scale):
     daemon, rpc = await stage.start(maxTokens=0)
-    rows = {}
-    with probes(daemon) as worst:
-        for jobs in (agent_jobs, session_jobs, config_jobs):
-            async for label, job in jobs(daemon, rpc, scale):
-                worst()
-                rows[label] = [await timed(job), *worst()]
-    return rows
+    return await rows_of(daemon, rpc, scale, agent_jobs, session_jobs, config_jobs)
 
 
 async def measure(stage):
