@@ -14,6 +14,9 @@ from subagentd.checkpoints.undo import shown
 from subagentd.checkpoints.versions import Change, Version
 from subagentd.git import review
 
+# The repository is thrown away, and compressing it would take most of the time.
+_UNCOMPRESSED = {"core.compression": "0"}
+
 
 def diff(
     folder: FolderCheckpoints, agent: str, view: review.View[review.Shown], nothing: review.Shown
@@ -23,10 +26,10 @@ def diff(
         return nothing
     store, net, unsure, left_out = folder.store, [], [], []
     histories = by_path(each for each in store.changes_of(agent) if not each.is_undone)
-    for path, history in histories.items():
-        changes = [each.change for each in history]
-        new = changes[-1].after
-        old = reverted(store, changes, new) or changes[0].before
+    ends = {path: ([e.change for e in h], h[-1].change.after) for path, h in histories.items()}
+    for path, without in reverted(store, ends).items():
+        history = histories[path]
+        old, new = without or history[0].change.before, history[-1].change.after
         if old.is_left_out or new.is_left_out or os.path.basename(path) == b".git":
             left_out.append(path)
         elif old != new and (old.has_content or new.has_content):
@@ -37,7 +40,7 @@ def diff(
         _write_commit(stream, store, b"new", [(change.path, change.after) for change in net])
         stream.seek(0)
         git("init", "--quiet", "--bare", "--template=")
-        git("fast-import", "--quiet", stdin=stream)
+        git.setting(_UNCOMPRESSED)("fast-import", "--quiet", "--depth=0", stdin=stream)
         found = view(git, None, "old", "new", None)
     if isinstance(found, Diff):
         found.base = ""

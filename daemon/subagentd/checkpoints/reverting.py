@@ -2,11 +2,17 @@
 
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
-from subagentd.checkpoints.merge import taken_out
+from subagentd.checkpoints.merge import Texts, taken_out
 from subagentd.checkpoints.store import AuthoredChange, CheckpointStore
 from subagentd.checkpoints.versions import ABSENT, Change, Version, digest_of
+
+
+class _Merge(NamedTuple):
+    mode: int
+    versions: tuple[Version, Version, Version]
 
 
 def by_path(changes: Iterable[AuthoredChange]) -> dict[bytes, list[AuthoredChange]]:
@@ -16,13 +22,29 @@ def by_path(changes: Iterable[AuthoredChange]) -> dict[bytes, list[AuthoredChang
     return found
 
 
-def reverted(store: CheckpointStore, changes: Sequence[Change], now: Version) -> Version | None:
-    """None if a later change by someone else stands in the way."""
-    for before, after in reversed(_joined(changes)):
-        if (earlier := _one_step_back(store, before, after, now)) is None:
-            return None
-        now = earlier
-    return now
+def reverted(
+    store: CheckpointStore, paths: Mapping[bytes, tuple[Sequence[Change], Version]]
+) -> dict[bytes, Version | None]:
+    """Each path comes with its changes and its present version.
+
+    It gets None if a later change by someone else stands in the way.
+    """
+    results: dict[bytes, Version | None] = {path: now for path, (_, now) in paths.items()}
+    left = {path: _joined(changes) for path, (changes, _) in paths.items()}
+    while left := {path: steps for path, steps in left.items() if steps and results[path]}:
+        merges = {}
+        for path, steps in left.items():
+            earlier = (now := results[path]) and _one_step_back(*steps.pop(), now)
+            if isinstance(earlier, _Merge):
+                merges[path] = earlier
+            else:
+                results[path] = earlier
+        texts = (Texts(*map(store.content, merge.versions)) for merge in merges.values())
+        for (path, merge), text in zip(merges.items(), taken_out(texts), strict=True):
+            results[path] = (
+                None if text is None else store.keep(Version(merge.mode, digest_of(text)), text)
+            )
+    return results
 
 
 def _joined(changes: Sequence[Change]) -> list[tuple[Version, Version]]:
@@ -35,9 +57,7 @@ def _joined(changes: Sequence[Change]) -> list[tuple[Version, Version]]:
     return steps
 
 
-def _one_step_back(
-    store: CheckpointStore, before: Version, after: Version, now: Version
-) -> Version | None:
+def _one_step_back(before: Version, after: Version, now: Version) -> Version | _Merge | None:
     if before in (after, now):
         return now
     if (stat.S_IFMT(now.mode), now.digest) == (stat.S_IFMT(after.mode), after.digest):
@@ -52,8 +72,7 @@ def _one_step_back(
         return now._replace(mode=mode)
     if any(version.is_left_out for version in (before, after, now)):
         return None
-    text = taken_out(*map(store.content, (before, after, now)))
-    return None if text is None else store.keep(Version(mode, digest_of(text)), text)
+    return _Merge(mode, (before, after, now))
 
 
 def _mode(before: Version, after: Version, now: Version) -> int:

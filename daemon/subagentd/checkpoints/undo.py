@@ -109,11 +109,14 @@ def _plan(
     # A log or the like, which a long command left, is not worth a refusal.
     new = [path for path, (first, *_) in histories.items() if _is_unsure_creation(first)]
     byproducts = folder.repository().ignored(new) if request.doubtful != "undo" else set()
+    found = {}
     for path, history in histories.items():
         if path in byproducts or any(_is_within(path, kept) for kept in request.keep):
             plan.kept.append(path)
         else:
-            _plan_path(folder, plan, path, history, request.doubtful)
+            found[path] = _as_found(folder, path, history)
+    for path, target in reverted(folder.store, found).items():
+        _plan_path(folder, plan, histories[path], *found[path], target, request.doubtful)
     if request.doubtful != "undo":
         _spare_what_may_have_moved(plan, histories)
     _check_folders(folder, plan)
@@ -143,24 +146,33 @@ def _is_unsure_creation(first: AuthoredChange) -> bool:
     return first.change.before == ABSENT and not first.sure and not os.path.isabs(first.change.path)
 
 
-def _plan_path(
-    folder: FolderCheckpoints,
-    plan: _Plan,
-    path: bytes,
-    history: list[AuthoredChange],
-    doubtful: Doubtful,
-) -> None:
+def _as_found(
+    folder: FolderCheckpoints, path: bytes, history: list[AuthoredChange]
+) -> tuple[list[Change], Version]:
     store, place = folder.store, os.path.join(folder.root, path)
     now = store.keep(*versions.read(place, _MAX_REPLACED_BYTES))
     changes = [each.change for each in history]
     if now.is_file and changes[-1].after == versions.left_out(os.lstat(place)):
         changes[-1] = changes[-1]._replace(after=now)
-    target = reverted(store, changes, now)
+    return changes, now
+
+
+def _plan_path(
+    folder: FolderCheckpoints,
+    plan: _Plan,
+    history: list[AuthoredChange],
+    changes: list[Change],
+    now: Version,
+    target: Version | None,
+    doubtful: Doubtful,
+) -> None:
+    path = changes[0].path
     # An empty folder holds nothing of anyone's.
     is_sure = [e.sure or not (e.change.before.digest or e.change.after.digest) for e in history]
     if doubtful != "undo" and not all(is_sure) and target != now:
         sure = [change for change, wanted in zip(changes, is_sure, strict=True) if wanted]
-        if (surely := reverted(store, sure, now)) != target or target is None:
+        surely = reverted(folder.store, {path: (sure, now)})[path]
+        if surely != target or target is None:
             plan.unsure.append(path)
             if surely is None:
                 return
