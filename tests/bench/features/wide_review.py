@@ -38,13 +38,13 @@ async def in_place_jobs(daemon, rpc, scale):
     agent = await changed(rpc)
     async for label, job in reading_jobs(daemon, rpc, scale, agent):
         yield f"in place: {label}", job
-    yield "agents.undo", rpc.call("agents.undo", id=agent)
+    yield "agents.undo", rpc.call("agents.undo", id=agent, doubtful="undo")
     assert not git(daemon.repo, "status", "--porcelain")
     yield "agents.undo, redo", rpc.call("agents.undo", id=agent, redo=True)
-    long = daemon.repo / "long.py"
-    long.write_text(f"# mine\n{long.read_text()}")
-    yield "subagent undo, around a later edit", command(daemon, "undo", agent)
-    assert git(daemon.repo, "diff", "--numstat") == "1\t0\tlong.py"
+    for path in (paths := [daemon.repo / "long.py", *daemon.repo.glob("d0/*/*")]):
+        path.write_text(f"# mine\n{path.read_text()}")
+    yield "subagent undo, around later edits", command(daemon, "undo", "--force", agent)
+    assert git(daemon.repo, "diff", "--numstat").count("1\t0\t") == len(paths)
     git(daemon.repo, "checkout", "-q", ".")
 
 

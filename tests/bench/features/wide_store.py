@@ -50,7 +50,7 @@ COPIES = {
     ],
     500: [
         """INSERT INTO usage SELECT date('now', -(1 + i / 500) || ' days'), '/p' || (i % 500),
-        'general-purpose', 'mock', hex, '', NULL, 1, 0, 10, 10, 0, 0, 0.1 FROM n"""
+        'general-purpose', 'mock', hex, '', NULL, 1, 0, 10, 10, 0, 0, 0.1, 0 FROM n"""
     ],
     10_000: [
         """INSERT INTO events SELECT :seq + i, name, printf('%012x', i / 10 * :spread),
