@@ -12,7 +12,15 @@ import pytest
 
 from subagentd.workspace.remote import incoming
 from subagentd.workspace.remote.helper import change_sets
-from subagentd.workspace.remote.helper.change_sets import FILE, FOLDER, GONE, LINK, Entry, Limits
+from subagentd.workspace.remote.helper.change_sets import (
+    FILE,
+    FOLDER,
+    GONE,
+    LEFT_OUT,
+    LINK,
+    Entry,
+    Limits,
+)
 from subagentd.workspace.remote.incoming import Admission
 from tests.support.repo import write_files
 from tests.workspace.remote.ends import contents
@@ -49,6 +57,7 @@ def bring(tree, sent, can_write=True):
         return incoming.bring_home(io.BytesIO(sent), str(tree), journals, judge, lambda *_: None)
     finally:
         assert not list(journals.iterdir())
+        assert journals.stat().st_mode & 0o077 == 0
         journals.rmdir()
 
 
@@ -74,6 +83,7 @@ UNREADABLE = {
     "too few fields": header("x"),
     "deep JSON": after_the_first(b"[" * 30_000 + b"\n"),
     "an endless line": after_the_first(b"x" * 100_000),
+    "a long line": after_the_first(b'["x", "file", 420]' + b" " * 33_000 + b"\n" + bytes(4)),
     "an entry without its end": after_the_first(b'["x", "file", 420]\n' + struct.pack("!I", 9)),
     "a huge piece": packed(FIRST, file("x", bytes((1 << 20) + 1))),
     "too much content": packed(FIRST, file("x", *[bytes(1 << 20)] * 3)),
@@ -149,6 +159,34 @@ def test_nothing_of_a_read_only_agents_is_applied(tree):
     sent = packed(Entry("kept", GONE), FIRST, file(".git/HEAD"))
     assert len(bring(tree, sent, can_write=False)) == 3
     assert sorted(path.name for path in tree.rglob("*")) == [".git", "config", "kept"]
+
+
+def test_the_removal_of_gits_folder_is_told_of(tree):
+    assert "protected" in bring(tree, packed(Entry(".git", GONE)))[".git"].why
+
+
+def test_a_protected_target_is_known_however_its_accents_are_coded():
+    protected = [incoming.as_any_disk_reads_it("Zo\u00eb")]
+    assert incoming.judge_by_target(file("zoe\u0308/x"), protected)
+
+
+def test_an_odd_entry_harms_neither_the_tree_nor_the_entries_after_it(tree, root):
+    write_files(tree, {"folder/ignored": "mine"})
+    (tree / "link").symlink_to(root / "outside")
+    (tree / "replaced").symlink_to(root / "outside")
+    before = (root / "outside").stat().st_mtime_ns
+    sent = packed(
+        *(Entry("nul", LINK, 0, [b"a\0b"]), Entry("large", LEFT_OUT, 0, [b"x" * 10_000])),
+        *(file("folder"), Entry("link", GONE), Entry("replaced", FOLDER)),
+        *(Entry("new", LINK, 0, [b"../outside"]), Entry("unreadable", FILE, 0, [b"x"])),
+    )
+    refused = bring(tree, sent)
+    assert refused.keys() == {"nul", "large", "folder"}
+    assert len(refused["large"].why) <= change_sets.MAX_PATH_BYTES
+    assert (tree / "folder/ignored").exists() and not (tree / "link").exists()
+    assert contents(tree)["replaced"] is None
+    assert (tree / "unreadable").stat().st_mode & 0o400
+    assert (root / "outside").stat().st_mtime_ns == before
 
 
 KILLED = """
