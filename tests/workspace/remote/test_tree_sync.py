@@ -1,5 +1,6 @@
 import contextlib
 import errno
+import io
 import os
 import random
 import shutil
@@ -15,9 +16,10 @@ from unittest.mock import AsyncMock
 import pytest
 
 from subagentd.policy.tree_notes import TreeNotes
-from subagentd.workspace.remote import tree_sync
+from subagentd.workspace.remote import incoming, tree_sync
+from subagentd.workspace.remote.connection import HelperFailed, PodLost
 from subagentd.workspace.remote.engine import PodRequest
-from subagentd.workspace.remote.helper import tracker, watch
+from subagentd.workspace.remote.helper import change_sets, tracker, watch
 from subagentd.workspace.remote.helper.change_sets import Limits
 from subagentd.workspace.remote.pod_tree import PodTree
 from tests.git.conftest import trees  # noqa: F401
@@ -353,3 +355,40 @@ async def test_a_pods_watches_and_large_spools_are_closed_off_the_loop(trees, ro
     await tree.ready(PodRequest("a", str(pod.pod)), str(job.root), None, AsyncMock())
     await tree.close()
     assert len(closers) == 2 and threading.current_thread() not in closers.values()
+
+
+async def test_a_new_pod_gets_a_tree_of_several_batches(connect, trees, monkeypatch):
+    monkeypatch.setattr(tree_sync, "_BATCH_PATHS", 3)
+    job = await trees.start()
+    write_files(job.root, {f"{n % 3}/{n}": os.urandom(4000 >> n).hex() for n in range(9)})
+    ends = await connect(job)
+    assert contents(ends.pod) == contents(ends.home)
+
+
+@pytest.mark.parametrize("bound", ["on the stream", "on the content"])
+async def test_a_pod_that_sends_too_much_is_given_up(connect, monkeypatch, bound):
+    ends = await connect()
+    if bound == "on the stream":
+        monkeypatch.setattr(tree_sync, "_MAX_SENT_BYTES", 1000)
+    else:
+        monkeypatch.setattr(incoming, "LIMITS", Limits(1000, 5))
+    write_files(ends.pod, {"large": os.urandom(2000).hex()})
+    with pytest.raises(PodLost):
+        await ends.pull()
+    assert ends.connection.lost and not (ends.home / "large").exists()
+
+
+async def test_a_fetched_copy_has_no_link_and_is_bounded(connect, root, monkeypatch):
+    ends, sent = await connect(), io.BytesIO()
+    link = change_sets.Entry("link", change_sets.LINK, 0, [b"."])
+    change_sets.write([link, change_sets.Entry("file", change_sets.FILE, 0o644, [b"12345"])], sent)
+
+    async def answer(*_, output, **__):
+        await output(sent.getvalue())
+
+    monkeypatch.setattr(ends.connection, "call", answer)
+    (into := root / "copies").mkdir()
+    with pytest.raises(HelperFailed, match="too large"):
+        await ends.sync.fetch("/file", "contents", str(into), Limits(bytes=4))
+    await ends.sync.fetch("/file", "contents", str(into), Limits())
+    assert contents(into) == {"file": (False, b"12345")}

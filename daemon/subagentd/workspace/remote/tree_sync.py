@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import tempfile
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
@@ -24,6 +25,7 @@ from subagentd.workspace.remote.source import Hidden, TreeSource
 T = TypeVar("T")
 
 _IN_MEMORY_BYTES = 1 << 20
+_BATCH_PATHS = 4000
 # Beside their content, entries have names, and some content does not compress.
 _MAX_SENT_BYTES = 2 * LIMITS.bytes
 _TOO_MANY = f"over {LIMITS.entries} files have changed. Remove them, or have git ignore them"
@@ -73,7 +75,7 @@ class TreeSync:
         return bool(kept) and not kept.isdisjoint((path, *parents(path)))
 
     async def send_all(self) -> None:
-        """To a new pod. The history and the files are made ready side by side."""
+        """To a new pod. While it takes one batch of files, the next is made ready."""
         source, call, hidden = self._source, self.connection.call, Hidden()
         if self._hiding or source.has_lent_in_history:
             hidden = await _in_thread(source.find_hidden, self._hides)
@@ -95,19 +97,27 @@ class TreeSync:
                 raise EngineError(f"its image lacks {' and '.join(missing[:2])[:100]}")
             return shallow
 
-        def pack_files(file: IO[bytes]) -> None:
+        def find_batches() -> list[list[str]]:
             self.tracker.keep(TreeNotes(self._root).written())
-            self._pack(self.tracker.changes(), file)
+            paths = sorted(path for path, is_there in self.tracker.changes().items() if is_there)
+            return [paths[at : at + _BATCH_PATHS] for at in range(0, len(paths), _BATCH_PATHS)]
 
-        async with self._spool() as files:
-            packing = asyncio.create_task(_in_thread(pack_files, files))
-            try:
-                shallow = await send_history()
-            finally:
-                await uninterrupted(packing)
-            if failed := await call("take", dict[str, str], given=files):
+        async def send_batch(file: IO[bytes]) -> None:
+            if failed := await call("take", dict[str, str], given=file, is_new=True):
                 path, why = next(iter(failed.items()))
                 raise EngineError(f"{path[:200]} could not be sent: {why[:200]}")
+
+        async with _meanwhile(find_batches) as finding:
+            shallow = await send_history()
+        async with self._spool() as first, self._spool() as second:
+            packed = None
+            for batch, file in zip(finding.result(), itertools.cycle((first, second))):
+                async with _meanwhile(self._pack, dict.fromkeys(batch, True), file):
+                    if packed:
+                        await send_batch(packed)
+                packed = file
+            if packed:
+                await send_batch(packed)
         left_out = {"blobs": hidden.blobs, "paths": hidden.paths, "patterns": hidden.patterns}
         await call("begin", type(None), shallow=shallow, **left_out)
 
@@ -224,9 +234,20 @@ class TreeSync:
         return failed
 
     def _pack(self, changes: Mapping[str, bool], file: IO[bytes]) -> None:
+        file.seek(0)
         change_sets.write(self.tracker.entries(changes), file)
+        file.truncate()
         file.seek(0)
 
 
 async def _in_thread(function: Callable[..., T], *arguments: Any) -> T:
     return await uninterrupted(asyncio.to_thread(partial(function, *arguments)))
+
+
+@contextlib.asynccontextmanager
+async def _meanwhile(function: Callable[..., T], *arguments: Any) -> AsyncIterator[asyncio.Task[T]]:
+    task = asyncio.create_task(_in_thread(function, *arguments))
+    try:
+        yield task
+    finally:
+        await uninterrupted(task)

@@ -14,7 +14,6 @@ import shutil
 import stat
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
 from typing import IO, NamedTuple
 
 from subagentd.util.files import TEMPORARY_PREFIX, OpenFolder, open_folder
@@ -84,7 +83,7 @@ def read(file: IO[bytes], limits: Limits) -> Iterator[Entry]:
             spend(size * is_file, size * (not is_file) + _PIECE_OVERHEAD_BYTES)
             yield take(size)
 
-    with gzip.GzipFile("", "rb", fileobj=file) as packed:
+    with io.BufferedReader(gzip.GzipFile("", "rb", fileobj=file), _PIECE_BYTES) as packed:
         while line := packed.readline(8 * MAX_PATH_BYTES):
             if (count := count + 1) > limits.entries:
                 raise Malformed("they are too many")
@@ -181,11 +180,17 @@ def _pieces(descriptor: int, size: int) -> Iterator[bytes]:
 
 
 def apply(
-    root: str, entries: Iterable[Entry], note: Note, *, overrules: bool = False
+    root: str,
+    entries: Iterable[Entry],
+    note: Note,
+    *,
+    overrules: bool = False,
+    is_new: bool = False,
 ) -> dict[str, str]:
     """It can be repeated. Returns each path that is not as it should be, and why.
 
     With `overrules`, a file takes the place of a folder that holds what the other end never had.
+    With `is_new`, nothing uses the tree yet, so files are written in place, which is faster.
     """
     failed = {}
     with _Folders(root) as folders:
@@ -197,9 +202,14 @@ def apply(
                     note(entry.path, _remove(folders, entry.path))
                 else:
                     folder, name = folders.of(entry.path, create=True)
-                    if overrules and entry.kind != FOLDER and _is_folder(folder, name):
-                        shutil.rmtree(os.path.join(root, entry.path))
-                    (_make_folder if entry.kind == FOLDER else _replace)(folder, name, entry)
+                    if entry.kind == FOLDER:
+                        _make_folder(folder, name)
+                    elif is_new:
+                        _make(folder, name, entry)
+                    else:
+                        if overrules and _is_folder(folder, name):
+                            shutil.rmtree(os.path.join(root, entry.path))
+                        _replace(folder, name, entry)
                     note(entry.path, os.lstat(name, dir_fd=folder))
             except gzip.BadGzipFile:
                 raise
@@ -232,7 +242,7 @@ def _is_folder(folder: int, name: str) -> bool:
         return False
 
 
-def _make_folder(folder: int, name: str, _: Entry) -> None:
+def _make_folder(folder: int, name: str) -> None:
     if not _is_folder(folder, name):
         _unlink(folder, name)
         os.mkdir(name, dir_fd=folder)
@@ -244,16 +254,8 @@ def _unlink(folder: int, name: str) -> None:
 
 
 def _replace(folder: int, name: str, entry: Entry) -> None:
-    make = partial(_make_link if entry.kind == LINK else _make_file, folder, entry)
     try:
-        try:
-            make()
-        except FileExistsError:
-            _unlink(folder, TEMPORARY)
-            make()
-        # So that a change within the same tick of the clock still changes the time.
-        before = os.lstat(TEMPORARY, dir_fd=folder).st_mtime_ns - 1
-        os.utime(TEMPORARY, ns=(before, before), dir_fd=folder, follow_symlinks=False)
+        _make(folder, TEMPORARY, entry)
         if _is_folder(folder, name):
             os.rmdir(name, dir_fd=folder)
         os.replace(TEMPORARY, name, src_dir_fd=folder, dst_dir_fd=folder)
@@ -262,14 +264,31 @@ def _replace(folder: int, name: str, entry: Entry) -> None:
         raise
 
 
-def _make_link(folder: int, entry: Entry) -> None:
-    _unlink(folder, TEMPORARY)
+def _make(folder: int, name: str, entry: Entry) -> None:
+    make = _make_link if entry.kind == LINK else _make_file
+    try:
+        make(folder, name, entry)
+    except FileExistsError:
+        _unlink(folder, name)
+        make(folder, name, entry)
+    # So that a change within the same tick of the clock still changes the time.
+    before = os.lstat(name, dir_fd=folder).st_mtime_ns - 1
+    os.utime(name, ns=(before, before), dir_fd=folder, follow_symlinks=False)
+
+
+def _make_link(folder: int, name: str, entry: Entry) -> None:
+    _unlink(folder, name)
     if b"\0" in (target := _small(entry.content)):
         raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
-    os.symlink(target, TEMPORARY, dir_fd=folder)
+    os.symlink(target, name, dir_fd=folder)
 
 
-def _make_file(folder: int, entry: Entry) -> None:
+def _make_file(folder: int, name: str, entry: Entry) -> None:
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-    with open(os.open(TEMPORARY, flags, entry.mode | 0o400, dir_fd=folder), "wb") as file:
-        file.writelines(entry.content)
+    descriptor = os.open(name, flags, entry.mode | 0o400, dir_fd=folder)
+    try:
+        for piece in entry.content:
+            while piece:
+                piece = piece[os.write(descriptor, piece) :]
+    finally:
+        os.close(descriptor)

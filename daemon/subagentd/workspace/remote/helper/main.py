@@ -108,14 +108,14 @@ class Helper:
             self._history.receive(request.given, **history)
         return missing
 
-    def take(self, request: Request) -> dict[str, str]:
+    def take(self, request: Request, is_new: bool = False) -> dict[str, str]:
         def note(path: str, status: os.stat_result | None) -> None:
             if status and path == ".git/index":
                 self._history.mark_hidden()
                 status = os.lstat(f"{self._root}/{path}")
             self._note(path, status)
 
-        return apply(self._root, request.entries(), note, overrules=True)
+        return apply(self._root, request.entries(), note, overrules=True, is_new=is_new)
 
     def begin(self, _: Request, shallow: list[str], **hidden: Any) -> None:
         """Once it has taken the whole tree."""
