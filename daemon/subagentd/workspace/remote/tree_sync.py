@@ -118,8 +118,10 @@ class TreeSync:
                 packed = file
             if packed:
                 await send_batch(packed)
-        left_out = {"blobs": hidden.blobs, "paths": hidden.paths, "patterns": hidden.patterns}
-        await call("begin", type(None), shallow=shallow, **left_out)
+        blobs, paths, patterns, *_ = hidden
+        await call(
+            "begin", type(None), shallow=shallow, blobs=blobs, paths=paths, patterns=patterns
+        )
 
     async def push(self, written: Iterable[str] = ()) -> dict[str, str]:
         """Send what has changed at home. Returns what the pod could not take, and why."""
@@ -194,7 +196,8 @@ class TreeSync:
 
     @contextlib.asynccontextmanager
     async def _spool(self) -> AsyncIterator[IO[bytes]]:
-        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=self._journals.parent) as file:
+        folder = str(self._journals.parent)
+        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=folder) as file:
             try:
                 yield file
             finally:
