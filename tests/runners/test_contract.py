@@ -7,8 +7,9 @@ import os
 import pytest
 
 from tests.support.model import HANG, call, steps
-from tests.support.processes import started_for_runs
+from tests.support.processes import is_alive, started_for_runs
 from tests.support.repo import git, write_files
+from tests.workspace.fixtures import until
 
 pytestmark = pytest.mark.parametrize("on", [{}, {"runner": "scripted"}], ids=["own", "acp"])
 
@@ -120,7 +121,9 @@ async def test_a_crash_of_the_daemon_leaves_no_process_and_repeats_no_call(
     assert (repo / "count").read_text() == "x\n"
     [result] = await rpc.tool_results(agent)
     assert "cut short" in result["content"]
-    assert started and not [p for p in started if p.is_running() and p.status() != "zombie"]
+    assert started
+    # The kernel ends them, at a pace that the new daemon does not wait for.
+    await until(lambda: not any(map(is_alive, started)))
 
 
 async def test_its_changes_to_the_checkout_can_be_shown_and_undone_by_turn(rpc, on, repo):

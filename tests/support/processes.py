@@ -16,6 +16,12 @@ def started_for_runs(daemon):
     return found
 
 
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 def open_streams(pid):
     """Its pipes, and the unnamed sockets that uvloop uses in their place."""
     found = {each.fd for each in psutil.Process(pid).net_connections("unix") if not each.laddr}
@@ -24,6 +30,15 @@ def open_streams(pid):
             if os.readlink(f"/proc/{pid}/fd/{name}").startswith(("pipe:", "anon_inode:inotify")):
                 found.add(int(name))
     return found
+
+
+def own_descriptors():
+    """How many this process holds, less those by which a thread is looking at /proc just now."""
+    held = 0
+    for name in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(FileNotFoundError):
+            held += not os.readlink(f"/proc/self/fd/{name}").startswith("/proc")
+    return held
 
 
 def _is_launcher(process):

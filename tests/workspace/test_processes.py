@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from subagentd.util.uninterrupted import uninterrupted
+from tests.support.processes import own_descriptors
 from tests.workspace.fixtures import cancel, sleepers
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
@@ -82,13 +83,13 @@ async def test_a_command_can_clean_up_before_it_is_killed(workspace, folder):
 async def test_a_stop_at_any_moment_leaks_no_process_or_descriptor(workspace):
     await start(workspace, "true")[0]
     me = psutil.Process()
-    before = me.num_fds(), me.children(recursive=True)
+    before = own_descriptors(), me.children(recursive=True)
     for steps in range(1, 10):
         task, _ = start(workspace, "sleep 600")
         for _ in range(steps):
             await asyncio.sleep(0)
         await cancel(task)
-    assert (me.num_fds(), me.children(recursive=True)) == before
+    assert (own_descriptors(), me.children(recursive=True)) == before
 
 
 async def test_a_slow_sink_loses_no_output(workspace):

@@ -3,12 +3,12 @@
 import asyncio
 import socket
 
-import psutil
 import pytest
 
 from subagentd.workspace.local.network import listening, relay
 from subagentd.workspace.local.network.openings import NetworkOptions
 from tests.support.model import call, steps
+from tests.support.processes import own_descriptors
 from tests.workspace.fixtures import connect, fails, free_port, python, sh
 
 
@@ -75,14 +75,14 @@ async def test_an_agents_port_is_on_the_record_and_leaves_its_number_free(rpc, s
 async def test_short_commands_are_not_watched_and_leave_no_socket(sandboxed, monkeypatch):
     looks = []
     monkeypatch.setattr(listening, "_listening", lambda pid: looks.append(pid) or {})
-    before = psutil.Process().num_fds()
+    before = own_descriptors()
     workspace = await sandboxed.open(options=NetworkOptions(on_ports=print), local_ports=(80,))
     await sh(workspace, "true")
     looks.clear()
     await asyncio.sleep(0.4)
     assert not looks
     await workspace.close()
-    assert psutil.Process().num_fds() == before
+    assert own_descriptors() == before
 
 
 async def test_connections_past_the_limit_wait_their_turn(monkeypatch):
