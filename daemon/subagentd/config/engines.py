@@ -53,7 +53,7 @@ def completed(
     try:
         image = devcontainer_image(root)
     except BadFile as error:
-        raise _unusable(name, f"has no image of its own, and {error}") from None
+        raise _unusable(name, f"has no `image`, and cannot take the project's. {error}") from None
     if _trust_request(image) not in granted:
         cause = f"would take the image {image} from devcontainer.json. Run `subagent trust` first"
         raise _unusable(name, cause)

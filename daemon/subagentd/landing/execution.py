@@ -88,7 +88,9 @@ class Execution:
         try:
             async with contextlib.AsyncExitStack() as stack:
                 stack.callback(self._worktrees.hold(opened.path))
-                pod = pod_like(spec, tree, self._services, note, stack)
+                pod = pod_like(
+                    spec, tree, self._services, lambda why: note(f"Waiting: {why}"), stack
+                )
                 if pod:
                     note(f"It runs in a new container on the engine {pod.name}. {_NO_PORTS}")
                 if tree:

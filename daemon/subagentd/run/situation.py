@@ -158,7 +158,7 @@ def _on_engine(spec: AgentSpec, engine: EngineSettings) -> Iterator[str]:
         return
     yield (
         f"Commands run in a container from the image {_quoted(engine.image or '')}. Of the user's "
-        "files it gets only the project's that git does not ignore, and no full history."
+        "files it gets only the project's that git does not ignore, and the history may be cut."
     )
     if access.can_write:
         yield "Only changes to such files last. All else goes if the container is replaced."

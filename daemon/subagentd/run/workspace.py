@@ -31,7 +31,7 @@ from subagentd.run.spec import AgentSpec
 from subagentd.run.state import RunState
 from subagentd.run.waits import Waits
 from subagentd.tools.output import with_note
-from subagentd.tools.sandbox_hints import settings_hint, suspect_lines
+from subagentd.tools.sandbox_hints import engine_hint, settings_hint, suspect_lines
 from subagentd.util.shortage import outwait_shortage
 from subagentd.workspace.base import SETUP_SECONDS, Workspace, WorkspaceError
 from subagentd.workspace.factory import Workspaces
@@ -124,6 +124,7 @@ class RunWorkspace:
         if state.record.forked_from:
             await self._checkpoints.restore_forked_files()
         if self._pod:  # which has none of the checkout's ignored files
+            self._pod.follows_another = bool(state.record.tool_uses or state.record.forked_from)
             return await self._open(spec.env, spec.access, self._checkpoints, spec.worktree_setup)
         if given := await asyncio.to_thread(given_notice, spec.tree):
             self.notices.append(given)
@@ -251,10 +252,12 @@ async def run_setup(spec: AgentSpec, open_with: Callable[[Access], Awaitable[Wor
 
 
 async def sandbox_hint(workspace: Workspace, command: str, output: str) -> str:
-    """If the sandbox made a command of the user's fail, the setting that would mend it."""
+    """If the sandbox or an engine made a command of the user's fail, what would mend it."""
     lines = suspect_lines(command, output, failed=True)
     if not (lines and isinstance(workspace, LocalWorkspace)):
         return ""
-    if not (workspace.has_local_shell and workspace.files.in_sandbox):
+    if engine := workspace.engine:
+        return engine_hint(lines, engine.name, has_network=engine.has_network)
+    if not workspace.files.in_sandbox:
         return ""
     return await asyncio.to_thread(settings_hint, lines, workspace.files, workspace.access)

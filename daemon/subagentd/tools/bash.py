@@ -57,7 +57,7 @@ async def _run(arguments: BashArguments, workspace: LocalWorkspace) -> str:
     needs = None if arguments.needs is UNSET else arguments.needs
     why = valid(arguments.why[:MAX_WHY])
     hosts = [parse_target(host) for host in arguments.hosts]
-    is_local = workspace.has_local_shell
+    is_local = not workspace.engine
     if is_local and (needs == "unsandboxed" or not workspace.files.in_sandbox):
         workspace.tree.refuse_naming_checkout(arguments.command)
     is_allowed = await workspace.check_command(arguments.command, needs)

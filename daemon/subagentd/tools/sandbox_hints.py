@@ -140,6 +140,19 @@ def settings_hint(lines: list[str], files: FileView, access: Access) -> str:
     return ""
 
 
+def engine_hint(lines: list[str], engine: str, *, has_network: bool) -> str:
+    """As `settings_hint`, for a command that ran in a container."""
+    if any(map(_OFFLINE.search, lines)):
+        offline = f"The engine {engine} has no network. Its setting `network` gives it one."
+        return "" if has_network else offline
+    if any(sign.search(line) for line in lines for sign in (_MISSING, _NO_MODULE, _NO_PACKAGE)):
+        return (
+            f"It ran on the engine {engine}, which has only its image, the files that git does "
+            "not ignore, and what worktreeSetup installs."
+        )
+    return ""
+
+
 def _first_ruled(lines: list[str], files: FileView) -> RuleDenies | None:
     for sign in (_MISSING, _CONFINED) if files.reading.path_rules else ():
         for path in itertools.islice(dict.fromkeys(_paths_in(lines, sign)), _MAX_PATHS):

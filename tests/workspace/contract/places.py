@@ -19,6 +19,7 @@ from tests.support.repo import git, write_files
 
 _SLOW = [pytest.mark.slow, pytest.mark.timeout(SECONDS)]
 _ENGINES = [pytest.param(kind, marks=_SLOW) for kind in ("container", "kubernetes")]
+NEW_POD = "[This container is new…git ignores went with it.]"
 
 
 class Expected(NamedTuple):
@@ -101,7 +102,9 @@ class Place:
         git(self.repo, "add", ".")
         git(self.repo, "commit", "-qm", "more")
 
-    async def start(self, **settings):
+    async def start(self, resources=None, **settings):
+        if resources:
+            self._settings = self._settings | {"resources": resources}
         engines = {"engines": {"pods": self._settings}} if self._settings else {}
         self.daemon.write_config("subagents.json", engines | settings)
         await self.daemon.start()
@@ -118,6 +121,7 @@ class Place:
         return await self.judge(await self.spawn(*turns, **params), *turns)
 
     async def go_on(self, method, agent, *turns, **params):
+        turns = gives(bash("echo on"), f"on\n{NEW_POD}" if self._settings else "on"), *turns
         started = await self.rpc.call(method, id=agent, prompt=script(*turns), **params)
         return await self.judge(started["id"], *turns)
 

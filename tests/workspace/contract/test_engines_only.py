@@ -1,10 +1,11 @@
 """What only a pod can do: be lost, lack what stays at home, and have its changes refused."""
 
+import signal
 from pathlib import Path
 
 from tests.support.model import call
 from tests.support.repo import git, write_files
-from tests.workspace.contract.places import bash, fails, gives, read, write
+from tests.workspace.contract.places import NEW_POD, bash, fails, gives, read, write
 
 LOSE = "kill -KILL $PPID; sleep 60"
 IN_A_POD = "test -d /.subagentd"
@@ -113,3 +114,43 @@ async def test_exec_has_a_pod_of_its_own_beside_the_running_agent(engine):
     assert status == 0 and "ports are not forwarded" in notes[0]
     await rpc.call("agents.answer", id=agent, answer="Yes.")
     await engine.judge(agent, *turns)
+
+
+async def test_the_model_hears_that_a_restart_gave_it_a_new_pod(engine):
+    rpc = await engine.start()
+    turns = (
+        gives(bash("echo first | tee /tmp/own"), "first"),
+        gives(call("ask_parent", question="May I go on?")),
+        gives(bash("test -e /tmp/own || echo gone"), f"gone\n{NEW_POD}"),
+        gives(bash("echo once"), "once"),
+    )
+    agent = await engine.spawn(*turns)
+    await rpc.event("question_asked", agent)
+    engine.rpc = await engine.daemon.restart(signal.SIGTERM)
+    await engine.rpc.call("agents.answer", id=agent, answer="Yes.")
+    assert not (await engine.judge(agent, *turns)).get("notes")
+
+
+async def test_a_command_that_fails_for_the_pods_sake_says_so(engine):
+    engine.commit({"sub/a": ""})
+    await engine.start(resources={"memory": "100Mi"})
+    record = await engine.play(
+        fails(bash("python3 -c 'bytearray(1) * (400 << 20)'"), "…killed for lack of memory…"),
+        fails(bash("rm -r ../sub; false"), lacks="memory"),
+        fails(bash("true"), "Not run. The working folder …/sub no longer exists."),
+        cwd=str(engine.repo / "sub"),
+    )
+    [note] = record["notes"]
+    assert "lack of memory" in note
+
+
+async def test_a_setup_that_needs_what_the_pod_lacks_names_the_engine(engine):
+    rpc = await engine.start()
+    offline = "The engine pods has no network" * (engine.kind == "container")
+    for setup, hint in {
+        'cat "$SUBAGENTD_CHECKOUT/.env"': "It ran on the engine pods",
+        "echo Network is unreachable; false": offline,
+    }.items():
+        await rpc.call("settings.set", key="worktreeSetup", value=setup)
+        error = (await rpc.wait(await engine.spawn()))["error"]
+        assert hint in error and ("engine" in error) == bool(hint)

@@ -192,6 +192,9 @@ async def test_an_image_without_git_is_an_error(namespace):
 async def test_a_template_cannot_break_the_mechanism(namespace, template, message):
     with pytest.raises(EngineError, match=message):
         await start(engine(namespace, podTemplate=template))
+    if "/work/tree" not in message:
+        with pytest.raises(EngineError, match=message):
+            await engine(namespace, podTemplate=template).pinned()
 
 
 @pytest.mark.parametrize("hard", ["pods=1", "count/jobs.batch=1"])

@@ -6,7 +6,7 @@ import pytest
 
 from subagent_protocol.settings import EngineSettings
 from subagentd.workspace.remote.engine import EngineError
-from subagentd.workspace.remote.program import Program
+from subagentd.workspace.remote.program import Outcome, Program
 
 SETTINGS = EngineSettings("container")
 
@@ -37,3 +37,9 @@ async def test_it_is_killed_when_late_or_cancelled(tmp_path):
     with pytest.raises(asyncio.CancelledError):
         await running
     assert not psutil.pid_exists(pid)
+
+
+def test_a_complaint_leaves_out_warnings_unless_they_are_all():
+    retry = 'time="2027-01-04T05:43:43Z" level=warning msg="Failed, retrying"\n'
+    assert Outcome(125, "", f"{retry * 20}Error: no route\n").complaint == "Error: no route"
+    assert Outcome(125, "", retry).complaint == retry.strip()

@@ -7,7 +7,7 @@ import shlex
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from subagent_protocol.approvals import Permission
 from subagentd.config.rules.definitions import Hook
@@ -51,8 +51,14 @@ _SHELL_OUTPUT_BYTES = 50_000
 ToolRunner = Callable[[dict[str, Any], "LocalWorkspace"], Awaitable[ToolOutput]]
 
 
+class OnEngine(NamedTuple):
+    name: str
+    has_network: bool
+
+
 class LocalWorkspace:
-    has_local_shell = True
+    engine: OnEngine | None = None
+    """Where its commands run, if not on this machine."""
     _view_type = FileView
 
     def __init__(

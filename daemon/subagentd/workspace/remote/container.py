@@ -27,6 +27,7 @@ from subagentd.workspace.remote.engine import (
     Pod,
     PodRequest,
 )
+from subagentd.workspace.remote.helper.processes import OOM_COUNTS
 from subagentd.workspace.remote.program import Outcome, Program
 
 log = logging.getLogger(__name__)
@@ -45,7 +46,6 @@ _ADVICE = {
     ),
 }
 _NO_IMAGE = re.compile(r"(?i)no such image|image not known")
-_OOM_COUNTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
 
 class _Image(msgspec.Struct, rename="pascal"):
@@ -90,7 +90,7 @@ class Container:
     async def why_ended(self) -> str:
         with contextlib.suppress(EngineError):
             if self._podman:
-                counts = await self._program.run("exec", self.name, "cat", *_OOM_COUNTS, seconds=10)
+                counts = await self._program.run("exec", self.name, "cat", *OOM_COUNTS, seconds=10)
                 starved = bool(re.search(r"(?m)^oom_kill [1-9]", counts.output))
             else:
                 period = f"--since={self._since}", f"--until={time.time():.3f}"

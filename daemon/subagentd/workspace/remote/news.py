@@ -15,7 +15,13 @@ class News:
         self._unread: list[str] = []
 
     def tell(self, text: str) -> None:
-        self._approver.note(text := valid_text(text), text)
+        self.tell_person(text := valid_text(text))
+        self.tell_model(text)
+
+    def tell_person(self, text: str) -> None:
+        self._approver.note(text, text)
+
+    def tell_model(self, text: str) -> None:
         if text not in self._unread:
             self._unread = [*self._unread[-_MOST:], text]
 

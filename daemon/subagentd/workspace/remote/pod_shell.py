@@ -26,6 +26,7 @@ from subagentd.workspace.remote.tree_sync import TreeSync
 
 ATTEMPTS = 4
 _SETUP_OUTPUT_BYTES = 2000
+_WENT = "Background jobs, /tmp and the files that git ignores went with it."
 
 
 class Unknown(Denied):
@@ -64,6 +65,8 @@ class PodShell:
         self._files = files
         self._secrets = secrets
         self._news = news
+        if pod.follows_another:
+            news.tell_model(f"This container is new, and the earlier one is gone. {_WENT}")
         self._putting = asyncio.Lock()
         can_write = context.access.can_write
         self._recorder = recorder if can_write else NO_RECORDER
@@ -102,7 +105,8 @@ class PodShell:
             if needed:
                 await self.put(sync, needed)
         except (PodLost, HelperFailed, EngineError) as error:
-            raise Denied(valid_text(f"Not run. {error}")) from error
+            self._news.tell_person(valid_text(f"A command was not run. {error}"))
+            raise Denied(valid_text(f"Not run. {error}"), is_noted=True) from error
         await self._recorder.begin(about)
         try:
             try:
@@ -113,7 +117,7 @@ class PodShell:
                 elif not _is_cancelled():
                     raise PodLost(sync.connection.lost)
         except HelperFailed as error:
-            raise Denied(valid_text(f"Not run. {error}")) from error
+            raise Denied(valid_text(f"Not run. {error}"), is_noted=True) from error
         except PodLost as lost:
             if _is_cancelled():
                 raise asyncio.CancelledError from lost
@@ -154,7 +158,7 @@ class PodShell:
         if how_last_was_lost:
             self._news.tell(
                 f"The container was lost ({how_last_was_lost}), and a new one was made from the "
-                "worktree. Background jobs, /tmp and the files that git ignores went with it."
+                f"worktree. {_WENT}"
             )
         if not self._setup:
             return
@@ -190,6 +194,11 @@ class PodShell:
                     env={**self._env, **command.env},
                     is_hook=bool(command.errors),
                 )
+                if status and await sync.connection.call("ran_out_of_memory", bool):
+                    self._news.tell(
+                        "A process in the container was killed for lack of memory "
+                        f"(`resources` of the engine {self._pod.name})."
+                    )
                 return status
         return None
 

@@ -35,6 +35,8 @@ class PodTree:
         """`find_source` blocks."""
         self.name = name
         self.has_network = has_network
+        self.follows_another = False
+        """The model's earlier calls went to a pod that has gone since."""
         self._engine = engine
         self._find_source = find_source
         self._wait = wait

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from subagentd.util.child_process import MAX_ANSWER_BYTES, ChildFailed, ChildNot
 from subagentd.workspace.remote.engine import EngineError
 
 _MAX_COMPLAINT = 600
+_WARNING = re.compile(r'(?m)^time="[^"\n]*" level=warning .*')
+"""Podman logs one for each retry, before the error itself."""
 
 
 def one_line(said: str) -> str:
@@ -31,7 +34,9 @@ class Outcome(NamedTuple):
     @property
     def complaint(self) -> str:
         """The end of what it said, as one printable line."""
-        said = one_line(self.errors or self.output[-4096:])
+        said = one_line(_WARNING.sub("", self.errors)) or one_line(
+            self.errors or self.output[-4096:]
+        )
         return said[-_MAX_COMPLAINT:] or f"it ended with status {self.status}"
 
 

@@ -23,7 +23,7 @@ from subagentd.workspace.hosted_process import HostedProcess, Program
 from subagentd.workspace.local.hook_host import keeping
 from subagentd.workspace.local.job import Sink
 from subagentd.workspace.local.job_runner import refuse_nul
-from subagentd.workspace.local.workspace import LocalWorkspace
+from subagentd.workspace.local.workspace import LocalWorkspace, OnEngine
 from subagentd.workspace.remote import hook_files
 from subagentd.workspace.remote.connection import HelperFailed, PodLost
 from subagentd.workspace.remote.engine import EngineError
@@ -38,7 +38,6 @@ _POD_FAULTS = PodLost, HelperFailed, EngineError
 
 
 class RemoteWorkspace(LocalWorkspace):
-    has_local_shell = False
     _view_type = PodFileView
     files: PodFileView
 
@@ -46,6 +45,7 @@ class RemoteWorkspace(LocalWorkspace):
         """Each new pod runs `setup` first."""
         super().__init__(*local, **options)
         self._pod = pod
+        self.engine = OnEngine(pod.name, pod.has_network)
         self._has_setup = bool(setup)
         self._news = news = News(self.approver)
         self._shell = PodShell(

@@ -35,7 +35,7 @@ from subagentd.workspace.remote.helper.frames import (
 )
 from subagentd.workspace.remote.helper.history import History
 from subagentd.workspace.remote.helper.lookup import copy_of
-from subagentd.workspace.remote.helper.processes import Jobs, end, go_on_below_a_reaper
+from subagentd.workspace.remote.helper.processes import Jobs, end, go_on_below_a_reaper, oom_kills
 from subagentd.workspace.remote.helper.tracker import Tracker, is_in, is_own_to_each_end
 
 # Linux refuses a single argument over 128 KiB.
@@ -86,6 +86,7 @@ class Helper:
         self._folder = folder
         self._root = os.path.realpath(root)
         self._jobs = Jobs()
+        self._oom_kills = oom_kills()
         self._history = History(folder, self._root)
         self._tracker = Tracker(self._root, self._history.git, self._skips)
         self._from_home_only: list[str] = []
@@ -138,6 +139,8 @@ class Helper:
         self, request: Request, command: str, cwd: str, env: dict[str, str], is_hook: bool
     ) -> tuple[int, bool]:
         """Returns the exit status, and whether anything is still running."""
+        if not os.path.isdir(cwd):
+            raise OSError(f"The working folder {cwd} no longer exists.")
         argv = ["bash", "-c", "--", command]
         outputs = [partial(request.send, kind) for kind in (DATA, ERRORS)[: 1 + is_hook]]
         with contextlib.ExitStack() as stack:
@@ -149,6 +152,11 @@ class Helper:
             env = {**os.environ, **env, "PWD": cwd}
             status = self._jobs.run(argv, cwd, env, request.given, outputs, request.cancelled)
         return status, bool(self._jobs.of_all())
+
+    def ran_out_of_memory(self, _: Request) -> bool:
+        """Since it was last asked."""
+        before, self._oom_kills = self._oom_kills, oom_kills()
+        return self._oom_kills > before
 
     def end_jobs(self, _: Request) -> None:
         end(self._jobs.of_all)

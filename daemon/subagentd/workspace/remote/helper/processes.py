@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import IO, NamedTuple
 
 MARK_VARIABLE = "SUBAGENTD_JOB"
+OOM_COUNTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 _PR_SET_CHILD_SUBREAPER = 36
 _READ_BYTES = 1 << 18
 _TRAILING_SECONDS = 0.1
@@ -36,6 +37,14 @@ def go_on_below_a_reaper() -> None:
         reaper = os.getpid()
         end(lambda: _below({reaper}, _living()) - {reaper})
         os._exit(0)
+
+
+def oom_kills() -> int:
+    """How many of the container's processes the kernel has killed for lack of memory."""
+    for path in OOM_COUNTS:
+        with contextlib.suppress(OSError, KeyError, ValueError), open(path) as file:
+            return int(dict(line.split() for line in file)["oom_kill"])
+    return 0
 
 
 def _living() -> dict[int, _Process]:

@@ -35,6 +35,7 @@ _OWNER_LABEL = "subagentd/owner"
 _DAEMON_LABEL = "subagentd/daemon"
 _THIS_DAEMON = secrets.token_hex(6)
 _MAX_FAILURES = 3
+_TRIAL = PodRequest("doctor", "/tmp/tree")
 _TRIAL_SECONDS = 15
 _PLACE = '--output=jsonpath={.contexts[0].name}{"\\n"}{.contexts[0].context.namespace}'
 
@@ -112,6 +113,7 @@ class Kubernetes:
             return [str(error)]
 
     async def pinned(self) -> EngineSettings:
+        self._manifest(_TRIAL)  # so that a bad podTemplate refuses the spawn
         context, namespace = await self._find_place()
         return replace(self._settings, context=context, namespace=namespace)
 
@@ -165,7 +167,7 @@ class Kubernetes:
         reasons = ["the pod is starting"]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_TRIAL_SECONDS):
-                pod = await self.start(PodRequest("doctor", "/tmp/tree"), reasons.append)
+                pod = await self.start(_TRIAL, reasons.append)
             await pod.remove()
             return []
         return [str(self._error(f"no pod started in {_TRIAL_SECONDS} s: {reasons[-1]}"))]
