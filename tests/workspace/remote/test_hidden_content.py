@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from subagentd.git import hidden_content
+from subagentd.workspace.remote.connection import PodLost
 from tests.git.conftest import trees  # noqa: F401
 from tests.support.repo import git, write_files
 from tests.workspace.remote.ends import connect, contents, denying  # noqa: F401
@@ -99,6 +100,20 @@ async def test_denied_content_in_the_trees_own_git_folder_stays_at_home(connect,
     git(ends.pod, "gc", "-q")
     assert await ends.pull(thorough=True) == {}
     git(job.root, "fsck", "--no-dangling")
+
+
+async def test_what_a_person_stages_at_home_does_not_reach_a_running_pod(connect, trees):
+    job = await trees.start()
+    ends = await connect(job, rules=denying(job.root, *RULES))
+    commit(ends.pod, "work")
+    await ends.pull()
+    git(job.root, "add", "--renormalize", ".")  # it touches objects that the pod has
+    assert await ends.sync.push() == {}
+    write_files(job.root, {"a.pem": "SECRET"})
+    git(job.root, "add", ".")
+    with pytest.raises(PodLost):
+        await ends.sync.push()
+    assert_nothing_leaked(ends)
 
 
 async def test_a_sparse_checkout_with_denied_files_stays_sparse(connect, trees, repo):

@@ -52,6 +52,7 @@ class TreeSync:
         self._kept_home = set(map(self._spelled, source.kept_home))
         self._protected = [*map(incoming.as_any_disk_reads_it, source.protected)]
         self._hiding = rules if rules and rules.hides_any else None
+        self._hides_in_git = bool(self._hiding) or source.has_lent_in_history
         self._journals = journals
         self._lock = asyncio.Lock()
 
@@ -77,7 +78,7 @@ class TreeSync:
     async def send_all(self) -> None:
         """To a new pod. While it takes one batch of files, the next is made ready."""
         source, call, hidden = self._source, self.connection.call, Hidden()
-        if self._hiding or source.has_lent_in_history:
+        if self._hides_in_git:
             hidden = await _in_thread(source.find_hidden, self._hides)
             self._kept_home.update(hidden.object_files)
 
@@ -132,9 +133,16 @@ class TreeSync:
 
         async def exchange() -> dict[str, str]:
             async with self._exchanging():
-                return await self._send(await _in_thread(find))
+                changes = await _in_thread(find)
+                # Someone has used git at home. Only a start sorts out what such objects hold.
+                if self._hides_in_git and any(map(self._is_new_object, changes)):
+                    raise self.connection.lose("git was used in its worktree")
+                return await self._send(changes)
 
         return await self.connection.finishing(exchange())
+
+    def _is_new_object(self, path: str) -> bool:
+        return path.startswith(".git/objects/") and not self.tracker.holds(path)
 
     async def pull(self, judge: Judge, *, thorough: bool = False) -> dict[str, Refusal]:
         """Bring its changes home, and undo there the ones that are refused, which it returns."""
