@@ -143,7 +143,7 @@ async def asks_for_permission(editor, rpc, repo):
     asked, answer = await editor.permissions.get()
     assert asked.tool_call_id == editor.calls()[0]["tool_call_id"]
     assert (
-        "outside the sandbox. Just because.\n    echo ran >> log" in asked.content[0].content.text
+        "outside the sandbox. Reason: Just because.\n    echo ran >> log" in asked.content[0].content.text
     )
     answer.set_result("reject_once")
 
