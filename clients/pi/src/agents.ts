@@ -11,6 +11,8 @@ export class Agents extends EventEmitter<{ change: []; event: [DaemonEvent] }> {
   readonly activity = new Map<string, string>();
   loaded = Promise.resolve();
   private subscription?: Subscription;
+  /** By id, so that an event wakes only those who wait for its agent. */
+  private readonly news = new EventEmitter().setMaxListeners(0);
 
   constructor(
     private readonly daemon: Daemon,
@@ -56,27 +58,31 @@ export class Agents extends EventEmitter<{ change: []; event: [DaemonEvent] }> {
   add(record: AgentRecord): void {
     if (record.run <= (this.records.get(record.id)?.run ?? 0)) return;
     this.records.set(record.id, record);
+    this.news.emit(record.id);
     this.emit("change");
   }
 
   /** Returns early if the signal fires. It outlasts a restart of the daemon. */
   async wait(id: string, signal?: AbortSignal): Promise<void> {
     while (!hasEnded(this.find(id)) && !signal?.aborted) {
-      await once(this, "change", { signal }).catch(() => undefined);
+      await once(this.news, id, { signal }).catch(() => undefined);
     }
   }
 
   close(): void {
     this.subscription?.close();
     this.removeAllListeners();
+    this.news.removeAllListeners();
   }
 
   private async load(sessionId: string): Promise<number> {
     const { agents, seq } = await this.daemon.listAgents({ sessionId });
     const { approvals } = await this.daemon.call("approvals.list", {});
+    const before = this.records;
     this.records = new Map(agents.reverse().map((record) => [record.id, record]));
     const ours = approvals.filter(({ agentId }) => this.records.has(agentId));
     this.approvals = new Map(ours.map((asked) => [asked.approvalId, asked]));
+    for (const id of before.keys()) this.news.emit(id);
     this.emit("change");
     return seq;
   }
@@ -107,6 +113,7 @@ export class Agents extends EventEmitter<{ change: []; event: [DaemonEvent] }> {
       case "subagents:removed":
         this.records.delete(event.id);
     }
+    this.news.emit(event.id);
     this.emit("event", event);
     this.emit("change");
   }
