@@ -1,7 +1,6 @@
 """The dashboard on a pseudo-terminal, with 1,000 agents and a 5,000-message conversation."""
 
 import asyncio
-import json
 import statistics
 import time
 
@@ -10,6 +9,7 @@ import psutil
 from tests.bench.stage import timed
 from tests.support.cli import Cli
 from tests.support.model import HANG, call, steps
+from tests.support.repo import write_files
 
 AGENTS = 1000
 STREAMING = 20
@@ -24,6 +24,16 @@ async def answered(terminal, keys, text):
         while text.encode() not in terminal._received:
             terminal._changed.clear()
             await terminal._changed.wait()
+
+
+async def long_conversation(rpc, turns, calls):
+    """Each result is its file's name, which tells what is in view. It needs `compactAt` 0."""
+    names = [[f"f{turn}-{n}." for n in range(calls)] for turn in range(turns)]
+    write_files(rpc.repo, {name: name for each in names for name in each})
+    reads = [{"calls": [call("read", path=name) for name in each]} for each in names]
+    record = await rpc.run(steps(*reads), name="long")
+    assert record["toolUses"] == turns * calls, record
+    return record
 
 
 async def key_times(label, terminal, presses):
@@ -42,11 +52,8 @@ async def load(process, seconds=4):
 
 
 async def measure(stage):
-    daemon, rpc = await stage.start(maxConcurrent=STREAMING, maxTokens=0)
-    # 50 turns of 99 calls each. A file's name in each result tells which lines are in view.
-    reads = [{"calls": [call("read", path=f"f{t}-{n}.") for n in range(99)]} for t in range(50)]
-    long = await rpc.run(steps(*reads), name="long")
-    assert long["toolUses"] + long["turnCount"] >= 5000, json.dumps(long)
+    daemon, rpc = await stage.start(maxConcurrent=STREAMING, maxTokens=0, compactAt=0)
+    long = await long_conversation(rpc, 50, 99)
     await rpc.call("inbox.dismiss", all=True)  # so that it opens on the table
     await rpc.call("queue.pause")
     stream = steps({"chunks": 20_000, "delay_ms": 20})

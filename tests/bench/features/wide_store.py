@@ -21,10 +21,10 @@ import psutil
 from mcp import Client, StdioServerParameters
 
 from tests.acp.editor import Editor
-from tests.bench.features.top import answered
+from tests.bench.features.top import answered, long_conversation
 from tests.bench.stage import timed
 from tests.support.cli import PROGRAM, Cli
-from tests.support.model import HANG, call, steps
+from tests.support.model import HANG, steps
 
 SPREAD = 2**48 // 100_001  # ids lie evenly, as random ones do
 COMPLETE = {
@@ -167,7 +167,7 @@ async def over_mcp(daemon):
 async def in_top(daemon):
     cli = Cli(daemon.env | {"LANG": "C.UTF-8"}, daemon.repo)
     try:
-        await answered(await cli.on_terminal("top"), "", "completed")
+        await answered(await cli.on_terminal("top"), "", "unread")  # it opens on the inbox
     finally:
         await cli.close()
 
@@ -229,11 +229,9 @@ def jobs(daemon, rpc, scale, long):
 
 
 async def survey(stage, scale):
-    daemon, rpc = await stage.start(maxTokens=0)
+    daemon, rpc = await stage.start(maxTokens=0, compactAt=0)
     sample = await rpc.run("hello", group="team")
-    turns = range(max(scale // 2, 1))
-    reads = [[call("read", path=f"{t}-{n}") for n in range(min(49 * scale, 99))] for t in turns]
-    long = await rpc.run(steps(*({"calls": calls} for calls in reads)), name="long")
+    long = await long_conversation(rpc, max(scale // 2, 1), min(49 * scale, 99))
     await daemon.stop()
     multiply(daemon, sample["id"], scale)
     rows = {"start-up": [await timed(daemon.start())]}
