@@ -64,7 +64,7 @@ _ENTRIES = f"""
             'workflow', id, project, ended_at, CAST(ended_at AS TEXT)
         FROM (SELECT grp, min(ended_at) AS first_end, max({_FAILED}) AS has_failed
             FROM unseen CROSS JOIN agents ON id = agent
-            WHERE grp IS NOT NULL AND {_NOT_CALLED_OFF} GROUP BY +grp
+            WHERE +grp IN (SELECT id FROM workflow_runs) AND {_NOT_CALLED_OFF} GROUP BY +grp
         ) CROSS JOIN workflow_runs ON id = grp
         WHERE ended_at >= first_end AND {_RUN_STATUS} != 'failed'
         UNION ALL
