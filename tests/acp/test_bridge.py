@@ -142,9 +142,8 @@ async def asks_for_permission(editor, rpc, repo):
     turn = editor.begin(session, steps(ASK, ASK, ASK, ASK))
     asked, answer = await editor.permissions.get()
     assert asked.tool_call_id == editor.calls()[0]["tool_call_id"]
-    assert (
-        "outside the sandbox. Reason: Just because.\n    echo ran >> log" in asked.content[0].content.text
-    )
+    shown = asked.content[0].content.text
+    assert "outside the sandbox. Reason: Just because.\n    echo ran >> log" in shown
     answer.set_result("reject_once")
 
     _, overtaken = await editor.permissions.get()
