@@ -67,7 +67,10 @@ SESSION_APPEND = Method(
     "session.append", sessions.AppendToSession, results.Done, "Add to the parent's conversation."
 )
 SESSION_SWITCH = Method(
-    "session.switch", sessions.SessionRef, results.Done, "Clear its conversation and ended agents."
+    "session.switch",
+    sessions.SessionRef,
+    results.Done,
+    "Clear its conversation, and hide its ended agents from its list.",
 )
 SESSION_SHUTDOWN = Method(
     "session.shutdown", sessions.ShutDownSession, sessions.SessionEnded, "End it, and its agents."

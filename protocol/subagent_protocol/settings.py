@@ -91,6 +91,8 @@ def _secret_variables(part: object) -> Iterator[str]:
 
 
 class Settings(Value, frozen=True):
+    """docs/configuration.md explains each setting, or names the page that does."""
+
     max_concurrent: Annotated[int, Meta(ge=1, le=10_000)] = 4
     default_max_turns: Annotated[int, Meta(ge=0, le=1_000_000)] = 0
     grace_turns: Annotated[int, Meta(ge=1, le=1_000)] = 5
