@@ -272,7 +272,7 @@ async def test_an_editor_from_the_registry_logs_in(open_editor, idle_daemon, mod
         await terminal.shows("Provider")
         terminal.type(f"{provider}\n")
         await terminal.shows("Key for")
-        terminal.type(f"{SECRET}\n")
+        await terminal.type_hidden(f"{SECRET}\n")
         assert await terminal.finish() == status
         assert SECRET not in terminal.raw
         terminal.close()

@@ -59,7 +59,7 @@ async def test_closing_the_terminal_leaves_the_agent_running(cli, rpc):
 async def test_a_typed_key_is_hidden_and_then_used(cli, rpc, model):
     terminal = await cli.on_terminal("auth", "set", "mock")
     await terminal.shows("Key for mock:")
-    terminal.type("typed-secret\n")
+    await terminal.type_hidden("typed-secret\n")
     assert await terminal.finish() == 0
     assert "typed-secret" not in terminal.raw
     await rpc.run("hello")

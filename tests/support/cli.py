@@ -89,6 +89,12 @@ class Terminal:
     def type(self, text):
         os.write(self._master, text.encode())
 
+    async def type_hidden(self, text):
+        """Older releases of click prompt first, and drop what is typed before echo is off."""
+        while termios.tcgetattr(self._master)[3] & termios.ECHO:
+            await asyncio.sleep(0.01)
+        self.type(text)
+
     async def finish(self):
         while self._open:
             self._changed.clear()

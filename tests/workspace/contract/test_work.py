@@ -23,7 +23,8 @@ async def test_its_git_has_the_history_and_its_commits_reach_the_branch(place):
         gives(bash("git status -s -- README.md b c; git fsck --no-dangling"), " M README.md"),
         includeUncommitted=True,
     )
-    assert "\nC\nAdd b\n" in git(place.repo, "log", "--format=%s", record["worktree"]["branch"])
+    log = git(place.repo, "log", "--topo-order", "--format=%s", record["worktree"]["branch"])
+    assert "\nC\nAdd b\n" in log
     assert place.on_branch(record, "README.md") == "stashed"
     assert git(place.repo, "branch", "-l", "side") == git(place.repo, "stash", "list") == ""
 
