@@ -1,5 +1,6 @@
 import asyncio
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -194,3 +195,13 @@ async def test_what_a_background_job_writes_as_it_ends_is_saved(rpc, repo):
     start = call("bash", command=f"mkfifo $TMPDIR/up; {job} read -r < $TMPDIR/up")
     branch = (await rpc.run(steps(start), isolation="worktree"))["worktree"]["branch"]
     assert branch and files_on(repo, branch) == ["README.md", "last"]
+
+
+async def test_git_is_the_only_program_that_a_worktree_needs(idle_daemon, env, repo, root):
+    (root / "only").mkdir()
+    (root / "only/git").symlink_to(shutil.which("git"))
+    env["PATH"] = str(root / "only")
+    idle_daemon.from_scratch = True
+    await idle_daemon.start()
+    await (await idle_daemon.connect()).run(steps(write("a")), **ISOLATED)
+    assert "a" in files_on(repo, "subagent/job")

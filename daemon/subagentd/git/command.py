@@ -270,8 +270,8 @@ class Git:
         for number, (key, value) in enumerate(self._overrides.items()):
             env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
         # GitPython can only add to the daemon's environment, which may hold GIT_DIR and keys.
-        command = ["env", "-i", f"PATH={_daemon_path()}", *(f"{k}={v}" for k, v in env.items())]
-        return [*command, "git", "-C", self.folder, *args]
+        variables = [f"PATH={_daemon_path()}", *(f"{k}={v}" for k, v in env.items())]
+        return ["/usr/bin/env", "-i", *variables, "git", "-C", self.folder, *args]
 
     def _execute(self, args: tuple[str, ...], **options: Any) -> Any:
         try:
