@@ -1,11 +1,20 @@
 """Agents with work to land, and a check that counts its runs."""
 
 from tests.support.model import call, steps
+from tests.support.repo import git
 
 # It fails if any file named *.test says "red", or if `api` and a `*.uses` file disagree.
 CHECK = (
     '! grep -qs red ./*.test && for f in ./*.uses; do [ ! -e "$f" ] || cmp api "$f" || exit; done'
 )
+URL = "https://example.invalid/o/r/pull/1"
+# With the file `crash`, it opens the pull request and then fails.
+GH = f"""cd "$(dirname "$0")"; printf '%s\\n' "$@" > "$2.arguments"
+case $2 in
+list) if [ -e opened ]; then echo '[{{"url": "{URL}"}}]'; else echo '[]'; fi;;
+create) cat > body; echo >> opened; [ ! -e crash ] && echo {URL};;
+edit) cat > body;;
+esac"""
 
 
 def writes(files):
@@ -22,6 +31,17 @@ async def merge_all(rpc, *ids, **options):
     """Each result by its agent's name."""
     report = await rpc.call("merges.add", ids=ids, cwd=str(rpc.repo), **options)
     return {result["name"]: result for result in report["results"]}
+
+
+async def stay_out(rpc, name, file, into, **options):
+    """The agent's `file` conflicts with a new branch, which then loses its own."""
+    git(rpc.repo, "switch", "-qc", into)
+    (rpc.repo / file).write_text("theirs")
+    git(rpc.repo, "add", file)
+    git(rpc.repo, "commit", "-qm", "Theirs")
+    git(rpc.repo, "switch", "-q", "-")
+    assert kinds(await merge_all(rpc, name, into=into, **options)) == {name: "conflict"}
+    git(rpc.repo, "branch", "-f", into, f"{into}~")
 
 
 def kinds(results):

@@ -5,17 +5,8 @@ import shutil
 import pytest
 
 from tests.git.support import commit, files_on
-from tests.landing.support import kinds, merge_all, program, reporting, work, writes
+from tests.landing.support import GH, URL, kinds, merge_all, program, reporting, work, writes
 from tests.support.repo import git
-
-URL = "https://example.invalid/o/r/pull/1"
-# With the file `crash`, it opens the pull request and then fails.
-GH = f"""cd "$(dirname "$0")"; printf '%s\\n' "$@" > "$2.arguments"
-case $2 in
-list) if [ -e opened ]; then echo '[{{"url": "{URL}"}}]'; else echo '[]'; fi;;
-create) cat > body; echo >> opened; [ ! -e crash ] && echo {URL};;
-edit) cat > body;;
-esac"""
 
 
 @pytest.fixture

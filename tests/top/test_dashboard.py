@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.landing.support import work
+from tests.landing.support import GH, URL, kinds, merge_all, program, stay_out, work
 from tests.support.cli import Cli
 from tests.support.model import HANG, call, steps
 from tests.support.needs import require
@@ -172,3 +172,33 @@ async def test_work_is_commented_on_merged_undone_and_discarded(top, rpc, repo):
         await app.shows("Removed spare and subagent/spare")
     assert (repo / "é x").read_text() == "new\na\nb\n++ two\n"
     assert [r["name"] for r in await rpc.all_agents()] == ["coder"]
+
+
+async def test_work_that_stayed_out_is_tried_again_as_it_was_asked_for(top, rpc, repo):
+    await work(rpc, "coder", {"new": "x"})
+    await stay_out(rpc, "coder", "new", into="release", squash=True)
+    async with top() as app:
+        await app.shows("coder", "conflict")
+        app.type("m")
+        await app.shows("Check and squash the work of coder into release?")
+        app.type("y")
+        await app.shows("Squashed into release")
+    assert git(repo, "show", "release:new") == "x" and not (repo / "new").exists()
+
+
+async def test_a_pull_request_that_failed_is_tried_again_as_one(top, rpc, repo, root, env):
+    git(root, "init", "-q", "--bare", "remote.git")
+    git(repo, "remote", "add", "origin", "../remote.git")
+    git(repo, "push", "-qu", "origin", "main")
+    tools = program(root / "bin/gh", GH).parent
+    env["PATH"] = f"{tools}:{env['PATH']}"
+    await work(rpc, "coder", {"new": "x"})
+    (tools / "crash").touch()
+    assert kinds(await merge_all(rpc, "coder", pr=True, env=env)) == {"coder": "notPublished"}
+    async with top() as app:
+        await app.shows("coder", "unmerged")
+        app.type("m")
+        await app.shows("and open a pull request?")
+        app.type("y")
+        await app.shows(URL)
+    assert not (repo / "new").exists()

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 
-from tests.landing.support import program, work
+from tests.landing.support import program, stay_out, work
 from tests.support import outside
 from tests.support.model import HANG, call, contents, steps
 from tests.support.repo import git, write_files
@@ -42,6 +42,7 @@ async def test_a_person_works_with_agents_in_vs_code(idle_daemon, env, repo, roo
         await review_several_files_and_undo(editor, rpc)
         await review_a_file_that_has_a_viewer(editor, rpc)
         await read_a_long_warning_and_merge_what_has_changed_since(editor, rpc)
+        await merge_again_into_the_branch_that_was_asked_for(editor, rpc, repo)
         await answer_a_long_question_too_late(editor, rpc)
         await steer_across_a_restart(editor, idle_daemon, rpc)
         await open_on_a_thousand_agents(editor, await idle_daemon.connect())
@@ -176,6 +177,17 @@ async def read_a_long_warning_and_merge_what_has_changed_since(editor, rpc):
     await editor.sees(".monaco-dialog-box", "changed since you opened its review")
     await editor.click(DIALOG, "Cancel")
     await editor.close_all()
+
+
+async def merge_again_into_the_branch_that_was_asked_for(editor, rpc, repo):
+    await work(rpc, "backport", {"backported": "x"})
+    await stay_out(rpc, "backport", "backported", into="release")
+    await editor.sees(rows("Agents"), "completed · conflict")
+    await editor.row_action("Agents", "backport", "Merge")
+    await editor.sees(".monaco-dialog-box", "into release?")
+    await editor.click(DIALOG, "Merge")
+    await editor.sees(NOTICE, "is on release")
+    assert git(repo, "show", "release:backported") == "x" and not (repo / "backported").exists()
 
 
 async def answer_a_long_question_too_late(editor, rpc):

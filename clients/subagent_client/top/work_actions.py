@@ -4,10 +4,12 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from subagent_client import describe, describe_merges
+from subagent_client.client import MergeOptions
 from subagent_client.top.dialogs import ConfirmDialog
 from subagent_client.top.state import Agent
 from subagent_client.top.view import AppContext, View
 from subagent_protocol import methods
+from subagent_protocol.records import AgentRecord
 from subagent_protocol.undo import Undo
 from subagent_protocol.worktrees import Remove
 
@@ -32,8 +34,11 @@ async def act(view: View, agent: Agent, key: str) -> None:
 
     match available_keys(agent).get(key):
         case "merge":
-            mend = "yes, and let it mend what keeps it out", start(partial(_merge, fix=True))
-            dialog = ConfirmDialog(f"Check and merge the work of {label}?", start(_merge), mend)
+            options = _options_to_repeat(record)
+            merge = partial(_merge, options=options)
+            fix = partial(_merge, options=options | {"fix": True})
+            mend = "yes, and let it mend what keeps it out", start(fix)
+            dialog = ConfirmDialog(_merge_question(label, options), start(merge), mend)
         case "unqueue":
             dialog = ConfirmDialog(f"Take {label} out of the merge queue?", start(_unqueue))
         case "undo":
@@ -61,8 +66,24 @@ def _loss(agent: Agent) -> str:
     return f"Its unmerged work ({describe.diffstat(tree.diffstat)}) is deleted."
 
 
-async def _merge(context: AppContext, agent: Agent, fix: bool = False) -> None:
-    [result] = await context.client.merge_all([agent.record.id], fix=fix)
+def _options_to_repeat(record: AgentRecord) -> MergeOptions:
+    """Work that stayed out of a pull request or another branch must not land in the checkout."""
+    if not (record.landing and record.landing.reason):
+        return {}
+    asked_for = record.landing.asked_for or ()
+    return {"into": record.landing.into, "squash": "squash" in asked_for, "pr": "pr" in asked_for}
+
+
+def _merge_question(label: str, options: MergeOptions) -> str:
+    if options.get("pr"):
+        return f"Check the work of {label}, and open a pull request?"
+    verb = "squash" if options.get("squash") else "merge"
+    into = f" into {options['into']}" if options.get("into") else ""
+    return f"Check and {verb} the work of {label}{into}?"
+
+
+async def _merge(context: AppContext, agent: Agent, options: MergeOptions) -> None:
+    [result] = await context.client.merge_all([agent.record.id], **options)
     if merged := result.merged:
         words = [f"{agent.label}:", describe_merges.merged(merged), *merged.notes]
         context.show_notice(" ".join(words), "yellow" if merged.notes else "green")

@@ -6,6 +6,8 @@ import type { Conversations } from "./conversations";
 import { count, title } from "./text";
 import { ask, confirm, inform, isCut, showText, warn, withProgress } from "./ui";
 
+const PULL_REQUEST = "Open Pull Request";
+
 export async function message(
   daemon: Daemon,
   record: AgentRecord,
@@ -36,15 +38,24 @@ export async function merge(daemon: Daemon, record: AgentRecord, changes: Change
   const stale = (await changes.isStale(record.id))
     ? " It has changed since you opened its review."
     : "";
+  // Work that stayed out of a pull request or another branch must not land in the checkout.
+  const last = record.landing?.reason ? record.landing : undefined;
+  const into = last?.into ?? null;
+  const askedFor = last?.askedFor ?? [];
+  const ways = askedFor.includes("squash") ? ["Squash", "Merge"] : ["Merge", "Squash"];
   const how = await confirm(
-    `Check and merge the work of ${name}?${stale}${unsent}`,
-    "Merge",
-    "Squash",
+    `Check and merge the work of ${name}${into ? ` into ${into}` : ""}?${stale}${unsent}`,
+    ...(askedFor.includes("pr") ? [PULL_REQUEST, ...ways] : ways),
   );
-  const order = { ids: [record.id], squash: how === "Squash", env: daemon.environment() };
+  const pr = how === PULL_REQUEST;
+  const squash = pr ? askedFor.includes("squash") : how === "Squash";
+  const order = { ids: [record.id], into, pr, squash, env: daemon.environment() };
   const { results } = await withProgress(`Merging ${name}…`, daemon.call("merges.add", order));
   for (const { merged, stayedOut } of results) {
-    if (merged) void inform([`${name} is on ${merged.into}.`, ...(merged.notes ?? [])].join(" "));
+    if (merged) {
+      const where = merged.url ? `in ${merged.url}` : `on ${merged.into}`;
+      void inform([`${name} is ${where}.`, ...(merged.notes ?? [])].join(" "));
+    }
     if (stayedOut) void explain(`${name} stayed out. ${stayedOut.message}`, stayedOut.output);
   }
 }
