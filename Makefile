@@ -17,12 +17,12 @@ demo: $(VENV)/.installed
 test test-all test-lowest test-newest $(VENV)/.compiled: export PYTHONDONTWRITEBYTECODE :=
 
 test: $(VENV)/.compiled
-	$(BIN)/pytest -q $(PARALLEL) -m 'not slow' $(ARGS)
+	$(BIN)/pytest -q $(PARALLEL) -m 'not slow and not lengthy' $(ARGS)
 
 test-all: $(VENV)/.compiled $(VENV)/.installed-test-all
 	$(BIN)/pytest -q $(PARALLEL) $(ARGS)
 
-# The quick tests, with the lowest releases that pyproject.toml allows, and on the newest Python.
+# All but the slow tests, with the lowest releases that pyproject.toml allows, and on the newest Python.
 test-lowest: RESOLUTION := --resolution lowest-direct
 test-lowest: OTHER_PYTHON := $(OLDEST_PYTHON)
 test-newest: OTHER_PYTHON := $(NEWEST_PYTHON)

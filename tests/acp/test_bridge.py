@@ -13,6 +13,8 @@ from tests.support.model import HANG, call, contents, steps
 from tests.support.needs import require
 from tests.support.repo import write_files
 
+pytestmark = pytest.mark.lengthy
+
 PAGE = Path(__file__).parents[2] / "docs/editors.md"
 ASK = call("bash", command="echo ran >> log", needs="unsandboxed", why="Just because.")
 

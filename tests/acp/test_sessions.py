@@ -17,6 +17,8 @@ from tests.support.model import HANG, call, offered, steps
 from tests.support.needs import require
 from tests.support.repo import git, write_files
 
+pytestmark = pytest.mark.lengthy
+
 ACP = ("subagent", "acp")
 ENTRY = Path(__file__).parents[2] / "clients/acp-registry/subagentd"
 SECRET = "s3cret-of-the-editor-0123456789"

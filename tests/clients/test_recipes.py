@@ -8,6 +8,8 @@ import pytest
 from tests.support.model import call, steps
 from tests.support.repo import git, write_files
 
+pytestmark = pytest.mark.lengthy
+
 RECIPES = Path(__file__).parents[2] / "docs/teams.md"
 SCRIPTS = re.findall(r"```sh\n(.*?)```", RECIPES.read_text(), re.S)
 REVIEW, MANY, BEST_OF_THREE, WORKFLOW, NIGHTLY = SCRIPTS

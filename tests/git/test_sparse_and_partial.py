@@ -6,6 +6,8 @@ import pytest
 from tests.git.support import commit, files_on, refused
 from tests.support.repo import git, make_repo, write_files
 
+pytestmark = pytest.mark.lengthy
+
 FILES = {"app/a": "a\n", "big/.gitignore": "*.o\n", "big/b": "b\n", "big/c": "c\n"}
 
 

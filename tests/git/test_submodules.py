@@ -8,6 +8,8 @@ from tests.git.support import branches, commit, files_on, refused
 from tests.support.repo import git, make_repo, write_files
 from tests.workspace.fixtures import fails, sh
 
+pytestmark = pytest.mark.lengthy
+
 LOCAL = ("-c", "protocol.file.allow=always")
 
 

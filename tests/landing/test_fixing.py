@@ -2,10 +2,14 @@
 
 import asyncio
 
+import pytest
+
 from tests.git.support import branches, commit
 from tests.landing.support import CHECK, kinds, merge_all, writes
 from tests.support.model import HANG, steps
 from tests.support.repo import git
+
+pytestmark = pytest.mark.lengthy
 
 DONE = {"text": "Add a user of the API"}
 

@@ -8,6 +8,8 @@ from tests.git.support import commit, files_on
 from tests.landing.support import kinds, merge_all, program, reporting, work, writes
 from tests.support.repo import git
 
+pytestmark = pytest.mark.lengthy
+
 NO_FORBIDDEN = "! git diff --cached | grep '^+FORBIDDEN'"
 
 

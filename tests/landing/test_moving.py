@@ -14,6 +14,8 @@ from tests.support.model import call, steps
 from tests.support.needs import require
 from tests.support.repo import IDENTITY, git, make_repo, write_files
 
+pytestmark = pytest.mark.lengthy
+
 LOCKING = "update-ref -m subagent merge"
 PERSON = " ".join(["env -i", GIT, *IDENTITY])
 

@@ -3,11 +3,15 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from subagentd.store import overlaps, schema
 from tests.git.support import commit
 from tests.landing.support import kinds, merge_all, work, writes
 from tests.support.model import steps
 from tests.support.repo import git
+
+pytestmark = pytest.mark.lengthy
 
 DONE = {"text": "Done"}
 

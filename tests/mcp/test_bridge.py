@@ -8,6 +8,8 @@ from tests.mcp.hosts import PLAIN, Heard, bridge, description, documented_config
 from tests.support.model import HANG, call, steps
 from tests.support.repo import make_repo, write_files
 
+pytestmark = pytest.mark.lengthy
+
 PINNED = (*PLAIN, "-C", "${workspaceFolder}")
 LOCKED = "---\ndescription: Checks books.\nmax_turns: 7\nlocked: true\n---\nAudit.\n"
 

@@ -10,6 +10,8 @@ from tests.mcp.hosts import bridge, id_in, use
 from tests.support.model import call, steps
 from tests.support.repo import make_repo, write_files
 
+pytestmark = pytest.mark.lengthy
+
 SECRET = "k3J9x0Qm7Zp2Lw8Rt5Vb"
 
 

@@ -15,6 +15,8 @@ from tests.support.model import call, steps
 from tests.support.needs import require
 from tests.support.repo import git, write_files
 
+pytestmark = pytest.mark.lengthy
+
 IN_PROJECT = {"command": sys.executable, "args": ["tools/server.py"]}
 
 

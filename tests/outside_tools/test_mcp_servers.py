@@ -26,6 +26,8 @@ from tests.support.needs import node_modules, program, require
 from tests.support.processes import started_for_runs
 from tests.support.repo import write_files
 
+pytestmark = pytest.mark.lengthy
+
 UNRULY = {"command": sys.executable, "args": [str(Path(__file__).with_name("unruly_server.py"))]}
 EVERYTHING = "@modelcontextprotocol/server-everything"
 # Left to itself, it listens on every interface.

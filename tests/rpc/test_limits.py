@@ -6,6 +6,7 @@ import resource
 import socket
 
 import psutil
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,6 +15,8 @@ from subagentd.util.nesting import nests_deeper
 from tests.rpc.test_wire import MIB, exchange, line, request
 from tests.support.model import HANG, steps
 from tests.support.needs import require
+
+pytestmark = pytest.mark.lengthy
 
 TRICKY = st.text('[]{}"\\a', max_size=6)
 

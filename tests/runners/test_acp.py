@@ -10,6 +10,8 @@ from tests.support.model import HANG, call, steps
 from tests.support.processes import started_for_runs
 from tests.support.repo import write_files
 
+pytestmark = pytest.mark.lengthy
+
 KEY = "a-key-of-the-callers"
 ASKING = call("bash", command="touch asked", needs="it")
 

@@ -11,7 +11,10 @@ from tests.support.processes import is_alive, started_for_runs
 from tests.support.repo import git, write_files
 from tests.workspace.fixtures import until
 
-pytestmark = pytest.mark.parametrize("on", [{}, {"runner": "scripted"}], ids=["own", "acp"])
+pytestmark = [
+    pytest.mark.lengthy,
+    pytest.mark.parametrize("on", [{}, {"runner": "scripted"}], ids=["own", "acp"]),
+]
 
 
 def bash(command, **more):

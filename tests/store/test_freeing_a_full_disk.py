@@ -16,6 +16,8 @@ from tests.support.daemon import Refused
 from tests.support.model import HANG, call, steps
 from tests.support.needs import require
 
+pytestmark = pytest.mark.lengthy
+
 MOUNT = 'mount -t tmpfs -o size=32m,nr_inodes=500,mode=700 none "$0" && echo && exec cat'
 
 

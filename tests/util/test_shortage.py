@@ -14,7 +14,10 @@ from subagentd.util.shortage import is_shortage, outwait_shortage, shortage_name
 from tests.support.model import call, steps
 from tests.support.repo import git, write_files
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+pytestmark = [
+    pytest.mark.lengthy,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit"),
+]
 
 WORK = steps(
     call("read", path="README.md"),
