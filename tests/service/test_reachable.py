@@ -14,6 +14,7 @@ from subagent_client.cli.commands import daemon as commands
 from subagent_client.errors import DaemonUnavailable
 from subagent_protocol import methods
 from subagent_protocol.errors import ErrorKind
+from subagent_protocol.places import Places
 from subagent_protocol.wire import Params
 
 
@@ -75,7 +76,9 @@ async def test_it_goes_back_when_its_place_is_free(daemon):
     assert (await status(daemon)).socket != str(daemon.socket)
     assert daemon.socket.read_text() == "mine"
     daemon.socket.unlink()
-    await appears(daemon.socket)
+    # The socket's file appears a moment before the daemon names it to clients.
+    while transport.running_socket(Places.from_env(daemon.env)) != daemon.socket:
+        await asyncio.sleep(0.01)
     assert (await status(daemon)).socket == str(daemon.socket)
 
 
