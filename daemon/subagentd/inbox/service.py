@@ -22,6 +22,7 @@ from subagentd.workflows.service import Workflows
 LOOK_SECONDS = 3.0
 """For finding branches that were merged by hand. The next listing goes on where it left off."""
 LOOKS_AT_ONCE = 8
+DISMISSALS_AT_ONCE = 1000
 
 
 class InboxService:
@@ -65,7 +66,9 @@ class InboxService:
             known = {entry.id: entry for entry in await self._store.entries()}
             named = [await self._find(wanted, request.cwd, known) for wanted in request.ids]
             entries = [*dict.fromkeys(named)]
-        for entry in entries:
+        for count, entry in enumerate(entries, 1):
+            if not count % DISMISSALS_AT_ONCE:
+                await self._agents.stored_unless_full()  # one huge batch would hold up the loop
             self._store.dismiss(entry.id, entry.version)
             if entry.subject == "agent":
                 self._agents.mark_read(entry.id)
