@@ -301,12 +301,14 @@ async def test_many_starts_share_few_processes(namespace, tmp_path):
     started = await asyncio.gather(*(start(pods) for _ in range(8)))
 
     assert len({pod.name for pod in started}) == 8
+    # Starts go in waves, which need not overlap. These certainly ask together.
+    assert await asyncio.gather(*(pod.why_ended() for pod in started)) == [""] * 8
     running, most = 0, 0
     for line in (lines := log.read_text().splitlines()):
         running += line.startswith("+") - (line == "-")
         most = max(most, running)
     assert most <= MAX_PROCESSES
-    assert max(line.count("subagent-") for line in lines) > MAX_PROCESSES
+    assert max(line.count("subagent-") for line in lines) == 8
 
 
 async def test_a_pod_says_why_it_ended(namespace):
