@@ -44,6 +44,13 @@ async def stay_out(rpc, name, file, into, **options):
     git(rpc.repo, "branch", "-f", into, f"{into}~")
 
 
+def add_origin(repo, root):
+    git(root, "init", "-q", "--bare", "remote.git")
+    git(repo, "remote", "add", "origin", "../remote.git")
+    git(repo, "push", "-qu", "origin", "main")
+    return root / "remote.git"
+
+
 def kinds(results):
     """How each landed, or why it stayed out."""
     return {

@@ -5,16 +5,23 @@ import shutil
 import pytest
 
 from tests.git.support import commit, files_on
-from tests.landing.support import GH, URL, kinds, merge_all, program, reporting, work, writes
+from tests.landing.support import (
+    GH,
+    URL,
+    add_origin,
+    kinds,
+    merge_all,
+    program,
+    reporting,
+    work,
+    writes,
+)
 from tests.support.repo import git
 
 
 @pytest.fixture
 def remote(repo, root):
-    git(root, "init", "-q", "--bare", "remote.git")
-    git(repo, "remote", "add", "origin", "../remote.git")
-    git(repo, "push", "-qu", "origin", "main")
-    return root / "remote.git"
+    return add_origin(repo, root)
 
 
 async def refusal(rpc, **options):

@@ -2,7 +2,7 @@
 
 import signal
 
-from tests.landing.support import GH, URL, kinds, merge_all, program, stay_out, work
+from tests.landing.support import GH, URL, add_origin, kinds, merge_all, program, stay_out, work
 from tests.support.cli import Cli
 from tests.support.model import HANG, call, steps
 from tests.support.needs import require
@@ -187,9 +187,7 @@ async def test_work_that_stayed_out_is_tried_again_as_it_was_asked_for(top, rpc,
 
 
 async def test_a_pull_request_that_failed_is_tried_again_as_one(top, rpc, repo, root, env):
-    git(root, "init", "-q", "--bare", "remote.git")
-    git(repo, "remote", "add", "origin", "../remote.git")
-    git(repo, "push", "-qu", "origin", "main")
+    add_origin(repo, root)
     tools = program(root / "bin/gh", GH).parent
     env["PATH"] = f"{tools}:{env['PATH']}"
     await work(rpc, "coder", {"new": "x"})
