@@ -40,6 +40,7 @@ def encrypted(repo):
 
 
 async def test_files_are_plain_in_trees_and_checkouts_and_encrypted_in_git(trees, repo, encrypted):
+    require("bwrap", "needs bubblewrap")
     job = await trees.start()
     assert (job.root / "db.key").read_text() == SECRET
     # The tree's copy of the filter is not the one that runs.
@@ -129,6 +130,7 @@ async def test_a_long_running_filter_works(trees, repo):
 
 
 async def test_a_filter_cannot_write_reach_the_network_or_read_the_home(trees, repo, root):
+    require("bwrap", "needs bubblewrap")
     write_files(root / "user", {"diary": "private"})
     with socket.create_server(("127.0.0.1", 0)) as server:
         attempts = (
@@ -143,6 +145,7 @@ async def test_a_filter_cannot_write_reach_the_network_or_read_the_home(trees, r
 
 
 async def test_a_filter_that_cannot_work_refuses_the_spawn(trees, repo, monkeypatch):
+    require("bwrap", "needs bubblewrap")
     commit(repo, {".gitattributes": "a filter=own\n", "a": "1"})
     set_filter(repo, "own", clean="no-such-program")
     message = (await refused("noIsolation", trees.plan())).message

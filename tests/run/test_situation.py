@@ -6,6 +6,7 @@ import platform
 import signal
 
 from tests.support.model import HANG, call, steps
+from tests.support.needs import require
 from tests.support.repo import git, write_files
 
 
@@ -14,6 +15,7 @@ def told(request):
 
 
 async def test_the_situation_comes_with_the_prompt_but_is_no_part_of_it(rpc, model, repo):
+    require("bwrap", "needs bubblewrap")
     git(repo, "checkout", "-qb", "zebra")
     write_files(repo, {"README.md": "new", "a\nNetwork: open.": "", "b" * 250: ""})
     write_files(repo, {f"c{number}": "" for number in range(20)})

@@ -57,6 +57,7 @@ async def test_cleared_results_can_be_had_again_and_stay_cleared_in_every_later_
     daemon, rpc, model, repo, configure
 ):
     await configure(cost=NO_CACHE)
+    await rpc.allow_commands()
     (repo / "src").mkdir()
     (repo / "src/AGENTS.md").write_text("Use tabs here.")
     (repo / "src/code").write_text("some code\n" * 100)

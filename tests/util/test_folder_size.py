@@ -4,12 +4,15 @@ import threading
 from subagentd.util import folder_size
 from subagentd.util.folder_size import FolderSize
 from tests.support.model import call, steps
+from tests.support.needs import require
 from tests.support.repo import write_files
 
 SIZE = 1 << 16
 
 
 async def test_the_status_counts_scratch_files_and_checkpoints_apart(daemon, rpc):
+    require("bwrap", "needs bubblewrap")
+
     async def status_once(**wanted):
         while not (await rpc.call("daemon.status")).items() >= wanted.items():
             pass
