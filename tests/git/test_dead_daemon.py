@@ -10,6 +10,7 @@ from subagentd.git.landing import locks
 from tests.git.support import branches, commit, files_on, refused
 from tests.git.trap import GIT, SWITCH
 from tests.support.model import call, steps
+from tests.support.processes import is_alive
 from tests.support.repo import git, make_repo, write_files
 
 pytestmark = pytest.mark.slow
@@ -23,17 +24,13 @@ async def trapped(daemon, trap):
     return await daemon.restart(signal.SIGTERM)
 
 
-def is_gone(process):
-    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-
-
 @pytest.mark.parametrize("step", ["read-tree --reset -u", "write-tree"])
 async def test_the_git_of_a_checkout_or_save_is_ended(rpc, daemon, trapped, trap, repo, step):
     trap.set(step, f"{trap.tell}; exec sleep 60")
     agent = await trapped.spawn(WRITE, isolation="worktree")
     orphan = await trap.sprung()
     rpc = await daemon.restart()
-    assert is_gone(orphan)
+    assert not is_alive(orphan)
     assert files_on(repo, (await rpc.wait(agent))["worktree"]["branch"]) == ["README.md", "a"]
 
 
@@ -60,7 +57,7 @@ async def test_a_move_needs_no_daemon_to_finish(daemon, trapped, trap, repo):
     assert os.getpgid(daemon.process.pid) not in {os.getpgid(each.pid) for each in movers}
     await daemon.stop(signal.SIGKILL)
     await trap.release()
-    while not all(map(is_gone, movers)):
+    while any(map(is_alive, movers)):
         await asyncio.sleep(0.01)  # they are not our children
     await asyncio.gather(merging, return_exceptions=True)
     assert files_on(repo, "main") == ["README.md", "a"] and git(repo, "status", "-s") == ""
@@ -75,7 +72,7 @@ async def test_a_squash_that_outlived_its_daemon_does_not_land_twice(daemon, tra
     mover = next(each for each in children if "update-ref" in each.cmdline())
     await daemon.stop(signal.SIGKILL)
     await trap.release()
-    while not is_gone(mover):
+    while is_alive(mover):
         await asyncio.sleep(0.01)
     await asyncio.gather(merging, return_exceptions=True)
     commit(repo, {"a": "reworded\n"})

@@ -7,7 +7,7 @@ import pytest
 from tests.clients.test_attachments import SHOT
 from tests.support.cli import Cli
 from tests.support.model import HANG, call, steps
-from tests.support.processes import started_for_runs
+from tests.support.processes import is_alive, is_reaper, started_for_runs
 from tests.support.repo import write_files
 
 pytestmark = pytest.mark.lengthy
@@ -174,12 +174,13 @@ async def test_without_bubblewrap_it_needs_approval_and_a_crash_still_ends_it(co
     assert asked["permission"] == "unsandboxed" and not (outsider.state / "frames/log").exists()
     await rpc.call("approvals.respond", approvalId=asked["approvalId"], decision="once")
     await rpc.event("tool_start")
-    started = started_for_runs(configured)
+    # The reaper ends the others, and is itself still leaving when the next daemon goes on.
+    started = [each for each in started_for_runs(configured) if not is_reaper(each)]
 
     record = await (await configured.restart()).wait(agent)
     assert (record["status"], record["reason"]) == ("interrupted", "runner")
     assert len(outsider.prompts) == 1
-    assert started and not [p for p in started if p.is_running() and p.status() != "zombie"]
+    assert started and not any(map(is_alive, started))
 
 
 async def test_a_restart_withdraws_its_request_and_waits_for_its_secret(rpc, configured, outsider):

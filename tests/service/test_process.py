@@ -13,8 +13,10 @@ import pytest
 
 from subagentd.config.watching.watcher import STEP_MS
 from subagentd.service.logs import MAX_LOG_BYTES
+from subagentd.workspace.local.reaper import Reaper
 from tests.support.model import HANG, call, steps
 from tests.support.needs import require
+from tests.support.processes import is_alive, is_reaper
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and prlimit")
 
@@ -40,16 +42,28 @@ async def test_no_command_outlives_a_killed_daemon(daemon, rpc, repo, sandbox, c
         await rpc.call("daemon.status")
     started += psutil.Process(daemon.process.pid).children()
     await daemon.stop(signal.SIGKILL)
-    for process in started:
-        while process.is_running() and not is_zombie(process):
-            await asyncio.sleep(0.01)
+    while any(map(is_alive, started)):
+        await asyncio.sleep(0.01)
 
 
-def is_zombie(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
+async def test_the_next_daemon_waits_until_a_killed_ones_commands_have_ended(daemon, rpc, repo):
+    await rpc.call("settings.set", key="sandbox", value="off")
+    await rpc.spawn(steps(call("bash", command="trap '' TERM; sleep 600")))
+    while not (started := sleepers(str(repo))):
+        await rpc.call("daemon.status")
+    await daemon.restart()
+    assert not any(map(is_alive, started))
+
+
+async def test_a_reaper_that_is_stuck_does_not_hold_up_the_next_for_good(root, monkeypatch, caplog):
+    monkeypatch.setattr("subagentd.workspace.local.reaper.PATIENCE_SECONDS", 0)
+    stuck, following = Reaper(), Reaper()
+    stuck.take_over(root / "lock")
+    assert not caplog.text
+    following.take_over(root / "lock")
+    assert "may still be running" in caplog.text
+    await stuck.close()
+    await following.close()
 
 
 async def test_sigterm_ends_it_though_a_thread_is_stuck(daemon, rpc, repo):
@@ -72,10 +86,7 @@ async def test_sigterm_ends_it_though_a_thread_is_stuck(daemon, rpc, repo):
 async def test_sigterm_ends_it_though_the_shutdown_itself_is_stuck(daemon, rpc):
     await rpc.call("settings.set", key="sandbox", value="off")
     await rpc.run(steps(call("bash", command="true")))
-    children = psutil.Process(daemon.process.pid).children()
-    [reaper] = [
-        child for child in children if "subagentd.workspace.local.reaper" in child.cmdline()
-    ]
+    [reaper] = filter(is_reaper, psutil.Process(daemon.process.pid).children())
     reaper.suspend()
     try:
         assert await daemon.stop() == 1

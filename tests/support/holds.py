@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import psutil
 
+from tests.support.processes import is_alive
+
 
 class Hold(NamedTuple):
     name: str
@@ -19,9 +21,8 @@ class Hold(NamedTuple):
             self.process.kill()
 
     async def ended(self):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            while self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE:
-                await asyncio.sleep(0.05)
+        while is_alive(self.process):
+            await asyncio.sleep(0.05)
 
 
 class Holds:

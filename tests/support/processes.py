@@ -41,5 +41,11 @@ def own_descriptors():
     return held
 
 
+def is_reaper(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return "subagentd.workspace.local.reaper" in process.cmdline()
+    return False
+
+
 def _is_launcher(process):
     return "subagentd-launcher" in process.cmdline()

@@ -10,8 +10,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from subagent_protocol.places import Places
-from subagentd.service.path_lock import PathLock, flock_folder, is_at
 from subagentd.store.reserve import DiskReserve
+from subagentd.util.path_lock import PathLock, flock_folder, is_at
 
 log = logging.getLogger(__name__)
 

@@ -141,7 +141,8 @@ class Workspaces:
             await asyncio.to_thread(_remove_tree, folder)
 
     async def tidy(self) -> None:
-        """After a killed daemon: remove its mount points and pods, and apply what those sent."""
+        """Clear away a killed daemon's commands, mount points and pods; apply what those sent."""
+        await asyncio.to_thread(self._reaper.take_over, self._places.state / "commands.lock")
         await asyncio.to_thread(self._placeholders.release)
         if await asyncio.to_thread(entries, str(self._journals)):
             from subagentd.workspace.remote.incoming import replay

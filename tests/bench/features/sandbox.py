@@ -9,6 +9,7 @@ import uvloop
 
 from subagentd.tools.builtin import builtin_tools
 from tests.bench.stage import timed
+from tests.support.processes import is_reaper
 from tests.support.repo import make_repo, write_files
 from tests.workspace.fixtures import Machine
 
@@ -58,5 +59,5 @@ def memory():
         if "subagentd-launcher" in each.cmdline()
         else each.memory_full_info().pss
         for each in psutil.Process().children(recursive=True)
-        if "subagentd.workspace.local.reaper" not in each.cmdline()
+        if not is_reaper(each)
     )

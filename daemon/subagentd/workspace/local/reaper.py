@@ -2,21 +2,31 @@
 
 The daemon holds its stdin, and writes "+PID" when a command starts and "-PID" when it exits.
 A line that starts with "/" names a cgroup that the daemon divides, and that is to be restored.
+It shares a lock with the daemon, so that the next one can wait until the commands have ended.
 Sandboxed commands need no ending: bubblewrap dies with the daemon, and takes them along.
 """
 
 import asyncio
+import contextlib
+import fcntl
+import logging
 import os
 import sys
+import time
 from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from subagent_protocol.environment import without_secrets
+from subagentd.util.path_lock import PathLock
 from subagentd.workspace.local.cgroups import restore
 from subagentd.workspace.local.job import Command, Job, Process, start_on_host
 from subagentd.workspace.local.priority import lower_priority
 from subagentd.workspace.local.process_tree import ProcessTree, session_lives
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 5.0
 
 
 class Reaper:
@@ -25,6 +35,18 @@ class Reaper:
         self._process: asyncio.subprocess.Process | None = None
         self._starting = asyncio.Lock()
         self._cgroup: Path | None = None
+        self._lock: PathLock | None = None
+
+    def take_over(self, lock_file: Path) -> None:
+        """Blocks while a killed daemon's commands live, since they may write where runs go on."""
+        self._lock = PathLock(lock_file, fcntl.flock, os.O_CREAT | os.O_RDWR)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        with contextlib.suppress(OSError):  # a full disk must not keep the daemon from starting
+            while not self._lock.take():
+                if time.monotonic() > deadline:
+                    log.warning("Commands of the last daemon may still be running.")
+                    return
+                time.sleep(0.01)
 
     def new_mark(self) -> str:
         return self._prefix + os.urandom(8).hex()
@@ -52,6 +74,8 @@ class Reaper:
         if self._process and self._process.stdin:
             self._process.stdin.close()
             await self._process.wait()
+        if self._lock:
+            self._lock.release()
 
     async def _ensure_running(self) -> None:
         async with self._starting:
@@ -63,6 +87,7 @@ class Reaper:
                     cwd="/",
                     stdin=PIPE,
                     stdout=DEVNULL,
+                    pass_fds=self._lock.descriptors if self._lock else (),
                     start_new_session=True,
                 )
 

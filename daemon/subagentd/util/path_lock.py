@@ -19,6 +19,11 @@ class PathLock:
     def is_held(self) -> bool:
         return is_at(self._path, self._file)
 
+    @property
+    def descriptors(self) -> list[int]:
+        """A child that is given these keeps a `flock` for as long as it lives."""
+        return [] if self._descriptor is None else [self._descriptor]
+
     def take(self) -> bool:
         if self.is_held:
             return True
