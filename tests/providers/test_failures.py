@@ -70,10 +70,11 @@ async def test_retries_are_bounded(chat, model):
     assert len(model.bodies) == 3
 
 
-async def test_retry_after_sets_the_delay(chat):
+async def test_retry_after_sets_the_delay(chat, model):
     talk = await chat({"status": 429, "retry_after": 0.04, "times": 1})
     await talk.turn()
-    assert 40 <= talk.retries[0].delay_ms <= 50
+    assert model.arrivals[1] - model.arrivals[0] >= 0.04
+    assert talk.retries[0].delay_ms <= 50  # only what is left of the wait by then
 
 
 @pytest.mark.parametrize(
