@@ -6,6 +6,7 @@ import fcntl
 import json
 import os
 import re
+import signal
 import sys
 import termios
 from pathlib import Path
@@ -173,5 +174,6 @@ async def _read_all(descriptor):
 
 
 def _control(terminal):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
     os.setsid()
     fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
