@@ -126,9 +126,9 @@ async def test_a_silent_server_times_out(chat, step):
     assert "sent nothing for 0.05 s (after 2 attempts)" in await (await chat(step)).error()
 
 
-@pytest.mark.parametrize("retry_policy", [RetryPolicy(local_idle=0.5, idle=0, retries=0)])
+@pytest.mark.parametrize("retry_policy", [RetryPolicy(local_idle=1.5, idle=0, retries=0)])
 async def test_a_slow_answer_outlasts_the_idle_limit(chat):
-    assert (await (await chat({"chunks": 60, "delay_ms": 10})).turn()).text == "word " * 60
+    assert (await (await chat({"chunks": 60, "delay_ms": 30})).turn()).text == "word " * 60
 
 
 async def test_more_than_a_hundred_requests_run_at_once_and_can_be_cancelled(chat, model):

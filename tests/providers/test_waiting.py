@@ -43,8 +43,8 @@ async def test_a_stalled_server_times_out_and_frees_the_slot(idle_daemon, model,
 
 
 async def test_keep_alive_comments_count_as_life(chat):
-    step = stream(*[": busy\n\n"] * 40, delta(content="late"), delay_ms=20)
-    assert (await (await chat(step, idleTimeoutSeconds=0.5, retries=0)).turn()).text == "late"
+    step = stream(*[": busy\n\n"] * 40, delta(content="late"), delay_ms=50)
+    assert (await (await chat(step, idleTimeoutSeconds=1.5, retries=0)).turn()).text == "late"
 
 
 async def test_a_retry_after_holds_every_agent_of_that_endpoint_only(idle_daemon, model):

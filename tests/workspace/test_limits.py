@@ -122,10 +122,11 @@ async def test_a_sandboxed_command_is_born_with_low_priority_and_the_launcher_is
     assert len(scores) == 1
 
 
-async def test_nothing_is_watched_once_the_last_job_has_ended(open_limited, machine):
+async def test_nothing_is_watched_once_the_last_job_has_ended(open_limited, machine, folder):
     workspace = await open_limited()
-    await sh(workspace, "sleep 0.2 &")
+    await sh(workspace, "mkfifo go; cat go &")
     assert machine.workspaces._watch.accounts
+    await asyncio.to_thread((folder / "go").write_text, "")
     await until(lambda: not machine.workspaces._watch.accounts)
 
 

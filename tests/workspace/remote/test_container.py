@@ -10,7 +10,13 @@ import pytest
 
 from subagent_protocol.settings import EngineSettings
 from subagentd.workspace.remote.container import Containers
-from subagentd.workspace.remote.engine import HEARTBEAT, HELPER_FOLDER, EngineError, PodRequest
+from subagentd.workspace.remote.engine import (
+    HEARTBEAT,
+    HELPER_FOLDER,
+    STALE_SECONDS,
+    EngineError,
+    PodRequest,
+)
 from tests.support.containers import CONFIG, IMAGE, container_engine, podman  # noqa: F401
 from tests.support.needs import program
 from tests.support.repo import write_files
@@ -190,12 +196,14 @@ async def test_a_cancelled_start_leaves_nothing(box, step):
     assert box.left() == []
 
 
+@pytest.mark.timeout(STALE_SECONDS - 10, func_only=True)  # later it would go without being told
 async def test_it_removes_itself_when_its_daemon_has_gone(box):
     pod = await box.start()
     watch = [box.program.path, "events", "--since=1h", f"--filter=container={pod.name}"]
     with subprocess.Popen(watch, stdout=subprocess.PIPE, text=True) as events:
         try:
-            shell(pod, f": >{HEARTBEAT}")
+            # The container may be gone before the command's status has been read.
+            subprocess.run(pod.exec_argv(["bash", "-c", f": >{HEARTBEAT}"]), env=pod.env)
             assert any(" remove " in line or " destroy " in line for line in events.stdout)
         finally:
             events.kill()
