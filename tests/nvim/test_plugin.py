@@ -5,14 +5,15 @@ import pytest
 from subagent_protocol.places import Places
 from tests.clients.team import BOSS, SLOW_CHECK, delegate
 from tests.inbox.keyless import lose_key
-from tests.landing.support import work
+from tests.landing.support import GH, URL, add_origin, kinds, merge_all, program, stay_out, work
 from tests.support.model import HANG, call, steps
 from tests.support.needs import require
-from tests.support.repo import write_files
+from tests.support.repo import git, write_files
 
 pytestmark = pytest.mark.slow
 
 SLOW = {"chunks": 1000, "delay_ms": 30}
+CHOOSE = "local n = ...; vim.ui.select = function(items, _, done) done(items[n]) end"
 
 
 async def test_work_starts_the_daemon_and_a_selection_ends_as_a_diff(idle_daemon, editor):
@@ -202,12 +203,11 @@ async def test_work_is_commented_on_merged_undone_and_discarded(rpc, editor, rep
     await editor.sees("Sent 2 comments", "told")
     await rpc.wait(agent)
 
-    choose = "local n = ...; vim.ui.select = function(items, _, done) done(items[n]) end"
-    await editor.lua(choose, 1)
+    await editor.lua(CHOOSE, 1)
     await editor.command("normal gD")
     await editor.command("Subagent follow")
     await editor.sees("── completed")
-    await editor.lua(choose, 2)
+    await editor.lua(CHOOSE, 2)
     for said in ("Undid 2 files", "Took back the last undo"):
         await editor.command("normal gu")
         await editor.sees(said, "told")
@@ -231,6 +231,31 @@ async def test_work_is_commented_on_merged_undone_and_discarded(rpc, editor, rep
     await editor.command("normal gD")
     await editor.sees("Removed “", "told")
     assert [record["id"] for record in await rpc.all_agents()] == [agent]
+
+
+async def test_work_that_stayed_out_is_tried_again_as_it_was_asked_for(rpc, editor, repo):
+    await work(rpc, "coder", {"new": "x"})
+    await stay_out(rpc, "coder", "new", into="release", squash=True)
+    await editor.lua(CHOOSE, 2)
+    await editor.command("Subagent merge coder")
+    await editor.sees("” is on ", "told")
+    assert not (repo / "new").exists() and git(repo, "show", "release:new") == "x"
+    assert git(repo, "rev-parse", "release") != git(repo, "rev-parse", "subagent/coder")
+
+
+async def test_a_pull_request_that_failed_is_tried_again_as_one(rpc, editor, repo, root, env):
+    add_origin(repo, root)
+    tools = program(root / "bin/gh", GH).parent
+    path = f"{tools}:{env['PATH']}"
+    await work(rpc, "coder", {"new": "x"})
+    (tools / "crash").touch()
+    failed = await merge_all(rpc, "coder", pr=True, env=env | {"PATH": path})
+    assert kinds(failed) == {"coder": "notPublished"}
+    await editor.lua("vim.env.PATH = ...", path)
+    await editor.lua(CHOOSE, 2)
+    await editor.command("Subagent merge coder")
+    await editor.sees(f"” is in {URL}", "told")
+    assert not (repo / "new").exists()
 
 
 async def test_the_inbox_opens_what_needs_the_person(rpc, editor):

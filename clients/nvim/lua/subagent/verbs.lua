@@ -201,14 +201,25 @@ function M.merge(request)
     daemon.call("merges.cancel", { id = record.id })
     return ui.notify(("“%s” has left the merge queue."):format(title))
   end
-  confirm(("Check and merge the work of “%s”? "):format(title), "Merge")
+  -- Work that stayed out of a pull request or another branch must not land in the checkout.
+  local last = record.landing and record.landing.reason and record.landing or {}
+  local pr = vim.list_contains(last.askedFor or {}, "pr")
+  local squash = options.squash or vim.list_contains(last.askedFor or {}, "squash")
+  if pr then
+    confirm(("Check the work of “%s”, and open a pull request? "):format(title), "Open")
+  else
+    local into = last.into and " into " .. text.line(last.into) or ""
+    confirm(("Check and %s the work of “%s”%s? "):format(squash and "squash" or "merge", title, into), "Merge")
+  end
   ui.notify(("Merging “%s”…"):format(title))
-  local order = { ids = { record.id }, fix = options.fix, squash = options.squash, env = daemon.environment() }
+  local order = { ids = { record.id }, into = last.into, pr = pr, squash = squash, fix = options.fix }
+  order.env = daemon.environment()
   local result = daemon.call("merges.add", order).results[1]
   local merged, why = result.merged, result.stayedOut
   if merged then
     vim.cmd.checktime()
-    local said = ("“%s” is on %s. %s"):format(title, merged.into, table.concat(merged.notes or {}, " "))
+    local where = merged.url and "in " .. merged.url or "on " .. merged.into
+    local said = ("“%s” is %s. %s"):format(title, where, table.concat(merged.notes or {}, " "))
     return ui.notify(ui.fit_to_width("%s", said))
   end
   local lines = text.lines(why.message .. "\n" .. (why.output or ""))
