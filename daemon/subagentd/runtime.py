@@ -21,6 +21,7 @@ from subagentd.admission.daily_spend import DailySpend
 from subagentd.admission.groups import Groups
 from subagentd.admission.limits import Admission
 from subagentd.agents.delegation import DelegationTools
+from subagentd.agents.endings import Endings
 from subagentd.agents.manager import AgentManager
 from subagentd.agents.pending_requests import PendingRequests
 from subagentd.agents.recovery import Recovery
@@ -136,7 +137,7 @@ class SubagentRuntime:
             places, self.settings, trust, self._announce, self._catalog.reload, self._is_in_use
         )
         self.sessions = Sessions(session_store := SessionStore(self._database))
-        credentials = CredentialSources(self._catalog, self.keys, env)
+        self.credentials = credentials = CredentialSources(self._catalog, self.keys, env)
 
         builtin = builtin_tools()
         self._workspaces = Workspaces(places, {name: tool.run for name, tool in builtin.items()})
@@ -165,7 +166,7 @@ class SubagentRuntime:
             lambda project: self.settings.current(project).max_wait_hours,
         )
         self.prompts = PromptFinder(places)
-        self.planner = Planner(
+        planner = Planner(
             self.projects,
             self.settings,
             credentials,
@@ -192,12 +193,14 @@ class SubagentRuntime:
             self.groups,
         )
         self.removal = Removal(self.registry, services, self._tasks)
+        self.endings = Endings(self.registry, self.groups, self._store)
         self.agents: AgentManager = AgentManager(
             services,
             self.registry,
-            self.planner,
+            planner,
             self.groups,
             self.removal,
+            self.endings,
             self._run_began,
         )
         delegation = DelegationTools(self.registry, self.agents, self._store)
@@ -222,7 +225,7 @@ class SubagentRuntime:
             self.groups,
             self.projects,
             self.settings,
-            self.planner,
+            planner,
             credentials,
             self.bus,
         )
@@ -231,7 +234,7 @@ class SubagentRuntime:
         )
         self.scheduler = Scheduler(
             ScheduleStore(self._database),
-            self.planner,
+            planner,
             self.agents,
             self.registry,
             self.workflows,
@@ -248,7 +251,7 @@ class SubagentRuntime:
             self.scheduler,
         )
         self._notifier = InboxNotifier(
-            self.inbox, inbox_store, self.bus, self.agents, self.registry, self.settings, env
+            self.inbox, inbox_store, self.bus, self.endings, self.registry, self.settings, env
         )
         self.attempts = Attempts(self.registry, self.groups, self.standings)
         self.group_removal = GroupRemoval(self.registry, self.groups, self.standings, self.removal)

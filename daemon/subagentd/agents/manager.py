@@ -2,19 +2,19 @@
 
 import asyncio
 import hashlib
-from collections import Counter
-from collections.abc import Callable, Coroutine, Hashable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import nullcontext
 from functools import partial
 
 from msgspec.structs import replace
 
 from subagent_protocol import params
 from subagent_protocol.errors import ErrorKind, RpcError, quote
-from subagent_protocol.groups import GroupRef, GroupState, WaitForGroup
+from subagent_protocol.groups import GroupRef, GroupState
 from subagent_protocol.records import AgentRecord, Attempt, Reason, Status
 from subagent_protocol.results import LIMITS
 from subagentd.admission.groups import Groups
+from subagentd.agents.endings import Endings
 from subagentd.agents.registry import AgentRegistry
 from subagentd.agents.removal import Removal
 from subagentd.planning import attempts
@@ -48,6 +48,7 @@ class AgentManager:
         planner: Planner,
         groups: Groups,
         removal: Removal,
+        endings: Endings,
         on_admit: Callable[[Agent], None],
     ) -> None:
         self._admission = services.admission
@@ -59,10 +60,9 @@ class AgentManager:
         self._planner = planner
         self._groups = groups
         self._removal = removal
+        self._endings = endings
         self._on_admit = on_admit
         self._refusing = False
-        self._awaited: Counter[Hashable] = Counter()
-        self._closed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @property
     def active(self) -> int:
@@ -115,7 +115,7 @@ class AgentManager:
             if not agent.state.progress.outcome:
                 agent.steer(request.prompt)
                 break
-            await self._until(agent.ended)
+            await self._endings.until(agent.ended)
         was_resumed, agent = not agent, agent or await self._resume(request, None)
         on_delivery()
         record = replace(agent.record)
@@ -173,24 +173,6 @@ class AgentManager:
             root.state.count_descendant()
         return child.record
 
-    async def wait_for_group(
-        self, request: WaitForGroup, give_up: asyncio.Future[None]
-    ) -> GroupState:
-        """`any` is satisfied by a run that ended before the call, too."""
-        group = await self._groups.find(request)
-        self._groups.spawns.hold(group)
-        with suppress(TimeoutError), self._awaiting((group.project, group.name)):
-            async with asyncio.timeout(
-                None if request.timeout_ms is None else request.timeout_ms / 1000
-            ):
-                while not group.is_done and not give_up.done():
-                    if request.until == "any" and (group.totals.succeeded or group.totals.failed):
-                        break
-                    await self._until(group.next_end(), give_up)
-        state = group.state
-        await self._store.stored()
-        return state
-
     async def stop_group(
         self, reference: GroupRef, turn: asyncio.Lock, outcome: Outcome = STOPPED
     ) -> GroupState:
@@ -199,16 +181,6 @@ class AgentManager:
             stopping = self._stop([self._live[member] for member in group.members], outcome)
         await stopping
         return group.state
-
-    async def wait(self, request: params.Wait, give_up: asyncio.Future[None]) -> AgentRecord:
-        record = await self._registry.find(request)
-        if agent := self._registry.under_way(record.id):
-            timeout = None if request.timeout_ms is None else request.timeout_ms / 1000
-            with self._awaiting(record.id):
-                await self._until(agent.ended, give_up, timeout)
-        if give_up.done():
-            return record  # to no one, so it is still unread
-        return await self._registry.snapshot_as_read(record)
 
     async def steer(self, request: params.Steer, turn: asyncio.Lock) -> AgentRecord:
         async with turn:
@@ -247,10 +219,6 @@ class AgentManager:
                 record = state.record
         return await self._registry.snapshot(record)
 
-    def is_awaited(self, agent_id: str, project: str | None, group: str | None) -> bool:
-        """Whether a client waits for its end, or for that of its group."""
-        return agent_id in self._awaited or (project, group) in self._awaited
-
     def works_in(self, project: str) -> bool:
         return any(agent.record.project == project for agent in self._live.values())
 
@@ -262,12 +230,13 @@ class AgentManager:
         """Start nothing more, and wait until no agent is running."""
         self._refusing = True
         self._admission.pause("shutdown", True)
-        while not self._closed.done():
+        closed = self._endings.closed
+        while not closed.done():
             running = (a for a in self._live.values() if a.record.status is Status.RUNNING)
             if not (agent := next(running, None)):
                 return
             await asyncio.wait(
-                [agent.state.next_status_change(), self._closed], return_when="FIRST_COMPLETED"
+                [agent.state.next_status_change(), closed], return_when="FIRST_COMPLETED"
             )
 
     async def close(self) -> None:
@@ -279,17 +248,7 @@ class AgentManager:
         if tasks := [agent.task for agent in self._live.values() if agent.task]:
             await asyncio.wait(tasks, timeout=SUSPEND_SECONDS)
         self._batcher.finish()
-        self._closed.set_result(None)
-
-    @contextmanager
-    def _awaiting(self, key: Hashable) -> Iterator[None]:
-        self._awaited[key] += 1
-        try:
-            yield
-        finally:
-            self._awaited[key] -= 1
-            if not self._awaited[key]:
-                del self._awaited[key]
+        self._endings.close()
 
     def _refuse_if_full(self, *, is_child: bool = False, count: int = 1) -> None:
         """In a drain, a child queues for the next daemon, and its parent waits."""
@@ -416,23 +375,11 @@ class AgentManager:
         async def ended() -> list[str]:
             async with self._store.using_reserve():
                 for agent in agents:
-                    await self._until(agent.ended)
+                    await self._endings.until(agent.ended)
                 await self._store.change_stored()
             return [agent.record.id for agent in agents]
 
         return ended()
-
-    async def _until(
-        self,
-        wanted: asyncio.Future[None],
-        give_up: asyncio.Future[None] | None = None,
-        seconds: float | None = None,
-    ) -> None:
-        if not wanted.done():
-            ends = {wanted, self._closed, give_up or self._closed}
-            await asyncio.wait(ends, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-            if self._closed.done() and not wanted.done():
-                raise shutting_down()
 
 
 def _digest(request: params.Spawn) -> str:

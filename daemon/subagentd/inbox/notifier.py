@@ -12,7 +12,7 @@ from subagent_protocol.records import AgentRecord
 from subagent_protocol.schedules import Schedule
 from subagent_protocol.wire import Wire
 from subagent_protocol.workflows import WorkflowRun
-from subagentd.agents.manager import AgentManager
+from subagentd.agents.endings import Endings
 from subagentd.agents.registry import AgentRegistry
 from subagentd.config.settings.manager import SettingsManager
 from subagentd.events.bus import EventBus
@@ -44,7 +44,7 @@ class InboxNotifier:
         inbox: InboxService,
         store: InboxStore,
         bus: EventBus,
-        agents: AgentManager,
+        endings: Endings,
         registry: AgentRegistry,
         settings: SettingsManager,
         env: Mapping[str, str],
@@ -52,7 +52,7 @@ class InboxNotifier:
         self._inbox = inbox
         self._store = store
         self._bus = bus
-        self._agents = agents
+        self._endings = endings
         self._live = registry.live
         self._settings = settings
         self._env = env
@@ -130,7 +130,7 @@ class InboxNotifier:
         """Whoever follows an agent is also shown the approvals of those below it."""
         agent = self._live.get(item)
         group = agent.record.group if agent else item
-        if name not in _REQUESTS and self._agents.is_awaited(item, scope.project, group):
+        if name not in _REQUESTS and self._endings.is_awaited(item, scope.project, group):
             return True
         while not self._bus.is_watched(name, scope):
             if not (agent := agent and agent.parent):

@@ -12,7 +12,6 @@ from subagent_protocol.delegation import DELEGATING, describe_types
 from subagent_protocol.environment import with_companions, without_secrets
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.messages import UserMessage
-from subagent_protocol.models import ListModels, ModelList
 from subagent_protocol.params import Fork, RunOptions, Spawn
 from subagent_protocol.records import AgentRecord, Status, Worktree
 from subagent_protocol.settings import Settings
@@ -349,11 +348,6 @@ class Planner:
 
     def tree_size(self, root: AgentRecord) -> int:
         return self._settings.current(root.project).max_tree_size
-
-    async def list_models(self, request: ListModels) -> ModelList:
-        settings = self._settings.current((await self._projects.open(request.cwd, fresh=True)).root)
-        credentials = self._credentials.of_caller(request.env)
-        return await self._credentials.finder(settings, credentials).listing()
 
     def _guard_for(
         self,

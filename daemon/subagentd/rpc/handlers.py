@@ -8,12 +8,14 @@ from subagent_protocol.agent_types import TypeDetail, TypeList
 from subagent_protocol.doctor import Examine, Report
 from subagent_protocol.errors import ErrorKind, RpcError
 from subagent_protocol.events import QueueState
+from subagent_protocol.models import ListModels, ModelList
 from subagent_protocol.saved_prompts import PromptList
 from subagent_protocol.sessions import AppendToSession, SessionEnded, SessionRef, ShutDownSession
 from subagent_protocol.settings import Settings
 from subagent_protocol.usage import GetUsage, UsageReport
 from subagent_protocol.wire import Params
 from subagentd.admission.groups import Groups
+from subagentd.agents.endings import Endings
 from subagentd.agents.manager import AgentManager
 from subagentd.agents.pending_requests import PendingRequests
 from subagentd.agents.recovery import Recovery
@@ -37,7 +39,7 @@ from subagentd.landing.opening import Opening
 from subagentd.landing.review import Review
 from subagentd.landing.standings import Standings
 from subagentd.landing.undo import UndoService
-from subagentd.planning.planner import Planner
+from subagentd.planning.credentials import CredentialSources
 from subagentd.planning.sessions import Sessions
 from subagentd.rpc.connection import RequestContext
 from subagentd.rpc.disconnects import Disconnects
@@ -54,6 +56,7 @@ from subagentd.workflows.service import Workflows
 class Runtime(Protocol):
     prompts: PromptFinder
     agents: AgentManager
+    endings: Endings
     bus: EventBus
     requests: PendingRequests
     registry: AgentRegistry
@@ -64,7 +67,7 @@ class Runtime(Protocol):
     recovery: Recovery
     retention: Retention
     projects: Projects
-    planner: Planner
+    credentials: CredentialSources
     removal: Removal
     review: Review
     comments: Comments
@@ -144,13 +147,13 @@ def _daemon_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> 
 
 def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> None:
     route, agents, groups = dispatcher.route, runtime.agents, runtime.groups
-    standings, watch = runtime.standings, runtime.disconnects.watch_agent
+    standings, endings, watch = runtime.standings, runtime.endings, runtime.disconnects.watch_agent
     route(methods.SPAWN, lambda r, call: watch(agents.spawn(r, call.connection.turn), r, call))
     route(methods.RESUME, lambda r, call: watch(agents.resume(r, call.connection.turn), r, call))
     route(methods.GET, lambda request, _: standings.get(request))
     route(methods.REPORT, lambda request, _: report(runtime.registry, request))
     route(methods.LIST, lambda request, _: standings.list_page(request))
-    route(methods.WAIT, lambda request, c: standings.of(agents.wait(request, c.connection.closed)))
+    route(methods.WAIT, lambda r, c: standings.of(endings.wait(r, c.connection.closed)))
     route(methods.STEER, lambda request, call: agents.steer(request, call.connection.turn))
     route(methods.ABORT, lambda request, call: agents.abort(request, call.connection.turn))
     route(methods.TRANSCRIPT, lambda request, _: runtime.registry.transcript(request))
@@ -160,9 +163,7 @@ def _agent_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> N
     route(methods.ANSWER, lambda request, _: runtime.requests.answer(request))
     route(methods.GROUP_SET, lambda request, call: groups.configure(request, call.connection.turn))
     route(methods.GROUP_LIST, lambda request, _: groups.listing(request.cwd))
-    route(
-        methods.GROUP_WAIT, lambda request, c: agents.wait_for_group(request, c.connection.closed)
-    )
+    route(methods.GROUP_WAIT, lambda r, c: endings.wait_for_group(r, c.connection.closed))
     route(
         methods.GROUP_ABORT,
         lambda request, c: runtime.workflows.stop_group(request, c.connection.turn),
@@ -229,6 +230,11 @@ def _config_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> 
     async def root_of(cwd: str | None) -> str | None:
         return (await runtime.projects.open(cwd, fresh=True)).root
 
+    async def list_models(request: ListModels, _: RequestContext) -> ModelList:
+        settings = runtime.settings.current(await root_of(request.cwd))
+        sources = runtime.credentials
+        return await sources.finder(settings, sources.of_caller(request.env)).listing()
+
     async def list_types(request: params.InProject, _: RequestContext) -> TypeList:
         return runtime.projects.list_types(await runtime.projects.open(request.cwd, fresh=True))
 
@@ -251,7 +257,7 @@ def _config_routes(dispatcher: Dispatcher[RequestContext], runtime: Runtime) -> 
         return results.Done()
 
     route, keys = dispatcher.route, runtime.keys
-    route(methods.MODELS_LIST, lambda request, _: runtime.planner.list_models(request))
+    route(methods.MODELS_LIST, list_models)
     route(methods.TYPES_LIST, list_types)
     route(methods.TYPES_GET, get_type)
     route(methods.PROMPTS_LIST, list_prompts)
