@@ -7,14 +7,18 @@ reason) or `report`
 direction is logged to $ACP_STATE/log.
 
 Arguments: `forgetful` (it loads no session), `mute`, `logged-out` (until `authenticate`), `banner`
-(it also takes images) and `able` (it has models and steering: a step's `steered` waits for a
-message, and is the outcome, which with `late` comes after the prompt's answer).
+(it also takes images), `tardy` (its stderr comes only as it leaves) and `able` (it has models and
+steering: a step's `steered` waits for a message, and is the outcome, which with `late` comes after
+the prompt's answer).
 """
 
+import atexit
 import json
 import os
+import signal
 import subprocess
 import sys
+from functools import partial
 
 STATE, FLAGS = os.environ["ACP_STATE"], sys.argv[1:]
 OPTIONS = [
@@ -110,7 +114,12 @@ def play(session, prompt):
 
 
 def main():
-    print("scripted agent is up", file=sys.stderr, flush=True)
+    greet = partial(print, "scripted agent is up", file=sys.stderr, flush=True)
+    if "tardy" in FLAGS:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        atexit.register(greet)
+    else:
+        greet()
     if "banner" in FLAGS:
         print("Welcome!", flush=True)
     while True:

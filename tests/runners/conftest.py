@@ -46,6 +46,7 @@ def configured(idle_daemon, outsider):
     runners["able"] = outsider.settings("able", "logged-out", authMethod="token")
     runners["online"] = outsider.settings(network=True)
     runners["mute"] = outsider.settings("mute", startSeconds=0.5)
+    runners["tardy"] = outsider.settings("tardy", "logged-out")
     runners["missing"] = outsider.settings(command="no-such-agent")
     runners["greedy"] = outsider.settings(state=["~/"])
     idle_daemon.write_config("subagents.json", {"runners": runners, "maxConcurrent": 1})

@@ -110,6 +110,11 @@ async def test_a_broken_runner_ends_its_run_and_says_why(rpc):
     assert all("scripted agent is up" in record["error"] for record in records[:8])
 
 
+async def test_its_stderr_is_shown_though_it_comes_after_the_fault(rpc):
+    error = (await rpc.run("Go.", runner="tardy"))["error"]
+    assert "Authentication required" in error and error.endswith("scripted agent is up")
+
+
 async def test_what_it_cannot_do_is_refused(rpc, configured, repo):
     types = {
         "no-shell": "tools: read, edit",

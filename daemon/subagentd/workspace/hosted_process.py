@@ -58,6 +58,8 @@ class HostedProcess:
         """The end of it."""
         self.left_out: tuple[str, ...] = ()
         """What its new copy of its state lacks."""
+        self.has_printed = False
+        """Whether any of its stderr has been read, which may begin after its first answers."""
         self._ours, self._theirs = socket.socketpair()
         self._task: asyncio.Task[int] | None = None
 
@@ -93,6 +95,7 @@ class HostedProcess:
             self._theirs.shutdown(socket.SHUT_WR)
 
     async def _keep(self, chunk: bytes) -> None:
+        self.has_printed = True
         self.stderr += chunk
         del self.stderr[:-_STDERR_BYTES]
         await asyncio.sleep(_STDERR_PAUSE_SECONDS)  # else an endless writer would take the CPU

@@ -69,8 +69,10 @@ class AcpConnection:
     def is_closed(self) -> bool:
         return self._process.writer.is_closing()
 
-    @property
-    def stderr(self) -> str:
+    async def stderr_after_fault(self) -> str:
+        # Its end brings in what is unread, but may add a stack trace that buries what we have.
+        if not self._process.has_printed:
+            await self._process.close()
         return self.secrets.hide(decode(bytes(self._process.stderr))).strip()
 
     def send(self, **message: object) -> None:

@@ -92,8 +92,8 @@ class AcpRunner:
         else:
             return Outcome(Status.COMPLETED)
         hide = workspace.secrets.mask.hide
-        if connection and connection.stderr:
-            cause += f"\nIts stderr ends:\n{hide(connection.stderr)[-STDERR_CHARS:]}"
+        if connection and (printed := await connection.stderr_after_fault()):
+            cause += f"\nIts stderr ends:\n{hide(printed)[-STDERR_CHARS:]}"
         return Outcome(Status.ERROR, Reason.RUNNER, hide(cause))
 
 
