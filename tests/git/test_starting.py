@@ -19,6 +19,11 @@ async def test_isolation_is_refused_without_a_repository_or_a_commit(trees, root
     assert "Commit first" in (await refused("noIsolation", trees.plan(cwd=root / "plain"))).message
 
 
+async def test_a_branch_whose_name_cannot_be_stored_is_named_as_the_cause(trees, repo):
+    git(repo, "branch", "-m", "caf\udce9")
+    assert "invalid UTF-8" in (await refused("noIsolation", trees.plan())).message
+
+
 @pytest.mark.parametrize("base", ["nope", "--all", "", "^HEAD", "a\0b", "HEAD^{tree}", "@{u}"])
 async def test_a_bad_base_is_refused(trees, base):
     assert "The base" in (await refused("invalidParams", trees.plan(base=base))).message

@@ -25,6 +25,7 @@ from subagentd.git.filters import drivers, usage
 from subagentd.git.head import read_head
 from subagentd.git.tree_plan import Lineage, TreePlan
 from subagentd.git.tree_state import TreeState, TreeStore
+from subagentd.util.unicode import valid_text
 
 _FOR_GIT = (
     *("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM"),
@@ -153,6 +154,9 @@ def _can_take_path(checkout: str, tree: Path, env: Mapping[str, str]) -> bool:
 
 def _branch_in(checkout: str) -> str | None:
     head = read_head(checkout)
+    if head and head.branch and (name := valid_text(head.branch)) != head.branch:
+        message = f"The branch {quote(name)} has invalid UTF-8 in its name. Rename it."
+        raise RpcError(ErrorKind.noIsolation, message)
     return head and head.branch
 
 
