@@ -46,7 +46,12 @@ async def test_no_command_outlives_a_killed_daemon(daemon, rpc, repo, sandbox, c
         await asyncio.sleep(0.01)
 
 
-async def test_the_next_daemon_waits_until_a_killed_ones_commands_have_ended(daemon, rpc, repo):
+@pytest.mark.parametrize("is_lock_removed", [False, True])
+async def test_the_next_daemon_waits_until_a_killed_ones_commands_have_ended(
+    daemon, rpc, repo, is_lock_removed
+):
+    if is_lock_removed:
+        (daemon.home / "state/commands.lock").unlink()
     await rpc.call("settings.set", key="sandbox", value="off")
     await rpc.spawn(steps(call("bash", command="trap '' TERM; sleep 600")))
     while not (started := sleepers(str(repo))):

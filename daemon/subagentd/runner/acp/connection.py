@@ -70,7 +70,10 @@ class AcpConnection:
         return self._process.writer.is_closing()
 
     async def stderr_after_fault(self) -> str:
-        # Its end brings in what is unread, but may add a stack trace that buries what we have.
+        """Ends the process if none has been read yet, since its end brings in all that it wrote.
+
+        Otherwise it is left alone: a stack trace about the closed pipe could bury the cause.
+        """
         if not self._process.has_printed:
             await self._process.close()
         return self.secrets.hide(decode(bytes(self._process.stderr))).strip()

@@ -26,7 +26,8 @@ from subagentd.workspace.local.process_tree import ProcessTree, session_lives
 
 log = logging.getLogger(__name__)
 
-PATIENCE_SECONDS = 5.0
+# Less than the daemon has to obey a SIGTERM in, and more than a reaper needs.
+PATIENCE_SECONDS = 4.0
 
 
 class Reaper:
@@ -81,6 +82,9 @@ class Reaper:
         async with self._starting:
             if not self._process or self._process.returncode is not None:
                 self._cgroup = None
+                if self._lock:
+                    with contextlib.suppress(OSError):
+                        self._lock.take()  # again, if the wait ran out or the file was removed
                 self._process = await asyncio.create_subprocess_exec(
                     *(sys.executable, "-P", "-m", __name__, self._prefix),
                     env=without_secrets(os.environ),
