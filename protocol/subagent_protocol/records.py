@@ -118,8 +118,8 @@ class Overlap(Wire):
 class Landing(Wire):
     """How far an isolated agent's work has got. `reason` says why it last stayed out.
 
-    It is `mendable` if a merge with `fix` could have the agent deal with that reason. `askedFor`
-    has the options of that merge that another try should repeat.
+    It is `mendable` if a merge with `fix` could have the agent deal with that reason. Another try
+    should repeat that merge's `into` and the options in `askedFor`, also after a resume.
     `commit` took it into the branch `into`, and `url` is its pull request. `overlaps` has at
     most ten, and is in the answers of `agents.get`, `wait`, `list` and `groups.compare` alone.
     """

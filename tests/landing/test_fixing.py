@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.git.support import branches, commit
-from tests.landing.support import CHECK, kinds, merge_all, writes
+from tests.landing.support import CHECK, kinds, merge_all, stay_out, writes
 from tests.support.model import HANG, steps
 from tests.support.repo import git
 
@@ -40,6 +40,23 @@ async def test_a_conflict_is_handed_over_in_the_files(rpc, repo):
     assert "README.md" in await last_prompt(rpc)
     assert "<<<<<<<" in (await rpc.tool_results("a"))[1]["content"]
     assert (repo / "README.md").read_text() == "both\n" and git(repo, "status", "-s") == ""
+
+
+async def test_where_and_how_it_was_to_land_is_kept_through_a_resume(rpc):
+    await author(rpc, *writes({"new": "x"}), DONE, *writes({"more": "x"}), DONE)
+    await stay_out(rpc, "a", "new", into="release", squash=True)
+    await rpc.call("agents.resume", id="a", prompt="Go on.")
+    landing = (await rpc.wait("a"))["landing"]
+    assert landing == {"state": "unmerged", "into": "release", "askedFor": ["squash"]}
+    [item] = (await rpc.call("inbox.list"))["items"]
+    assert item["command"].startswith("subagent merge --into=release --squash ")
+
+
+async def test_a_detached_head_is_not_offered_as_a_branch_to_merge_into(rpc, repo):
+    git(repo, "switch", "-q", "--detach")
+    await author(rpc, *writes({"a.test": "red"}), DONE)
+    assert kinds(await merge_all(rpc, "a", check=CHECK)) == {"a": "checkFailed"}
+    assert "into" not in (await rpc.get("a"))["landing"]
 
 
 async def test_work_that_stayed_out_keeps_its_check_until_it_lands(rpc, repo):

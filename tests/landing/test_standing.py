@@ -40,7 +40,7 @@ async def test_it_follows_the_work_through_a_merge_a_conflict_and_an_undo(rpc, r
     commit(repo, {"g": "mine"})
     assert kinds(await merge_all(rpc, "a")) == {"a": "conflict"}
     assert (await resume(rpc, "a"))["landing"]["state"] == "conflict"
-    assert (await resume(rpc, "a"))["landing"] == {"state": "unmerged"}
+    assert (await resume(rpc, "a"))["landing"] == {"state": "unmerged", "into": "main"}
     assert "landing" not in await work(rpc, "idle", {})
     await work(rpc, "undone", {"u": "1"})
     await rpc.call("agents.undo", id="undone")

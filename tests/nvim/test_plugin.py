@@ -233,14 +233,20 @@ async def test_work_is_commented_on_merged_undone_and_discarded(rpc, editor, rep
     assert [record["id"] for record in await rpc.all_agents()] == [agent]
 
 
-async def test_work_that_stayed_out_is_tried_again_as_it_was_asked_for(rpc, editor, repo):
+@pytest.mark.parametrize(
+    ("choice", "into", "how"), [(2, "release", "squash"), (3, "main", "fastForward")]
+)
+async def test_work_that_stayed_out_is_offered_as_before_or_for_the_checkout(
+    rpc, editor, repo, choice, into, how
+):
     await work(rpc, "coder", {"new": "x"})
     await stay_out(rpc, "coder", "new", into="release", squash=True)
-    await editor.lua(CHOOSE, 2)
+    await rpc.call("events.subscribe")
+    await editor.lua(CHOOSE, choice)
     await editor.command("Subagent merge coder")
-    await editor.sees("” is on ", "told")
-    assert not (repo / "new").exists() and git(repo, "show", "release:new") == "x"
-    assert git(repo, "rev-parse", "release") != git(repo, "rev-parse", "subagent/coder")
+    await editor.sees(f"” is on {into}", "told")
+    assert (await rpc.event("merged"))["data"]["how"] == how
+    assert git(repo, "show", f"{into}:new") == "x" and (repo / "new").exists() == (into == "main")
 
 
 async def test_a_pull_request_that_failed_is_tried_again_as_one(rpc, editor, repo, root, env):

@@ -68,7 +68,7 @@ def _loss(agent: Agent) -> str:
 
 def _options_to_repeat(record: AgentRecord) -> MergeOptions:
     """Work that stayed out of a pull request or another branch must not land in the checkout."""
-    if not (record.landing and record.landing.reason):
+    if not record.landing or record.has_landed:
         return {}
     asked_for = record.landing.asked_for or ()
     return {"into": record.landing.into, "squash": "squash" in asked_for, "pr": "pr" in asked_for}

@@ -39,7 +39,7 @@ export async function merge(daemon: Daemon, record: AgentRecord, changes: Change
     ? " It has changed since you opened its review."
     : "";
   // Work that stayed out of a pull request or another branch must not land in the checkout.
-  const last = record.landing?.reason ? record.landing : undefined;
+  const last = isUnmerged(record) ? record.landing : undefined;
   const into = last?.into ?? null;
   const askedFor = last?.askedFor ?? [];
   const ways = askedFor.includes("squash") ? ["Squash", "Merge"] : ["Merge", "Squash"];
@@ -58,6 +58,10 @@ export async function merge(daemon: Daemon, record: AgentRecord, changes: Change
     }
     if (stayedOut) void explain(`${name} stayed out. ${stayedOut.message}`, stayedOut.output);
   }
+}
+
+function isUnmerged({ landing }: AgentRecord): boolean {
+  return landing?.state === "unmerged" || landing?.state === "conflict";
 }
 
 async function explain(why: string, output?: string): Promise<void> {
@@ -82,7 +86,7 @@ export async function open(daemon: Daemon, record: AgentRecord): Promise<void> {
 }
 
 export async function remove(daemon: Daemon, record: AgentRecord): Promise<void> {
-  const force = ["unmerged", "conflict"].includes(record.landing?.state ?? "");
+  const force = isUnmerged(record);
   const otherwise = record.worktree
     ? "What has landed stays."
     : "Its changes to your files stay, and can no longer be undone.";

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from subagent_protocol.approvals import Approval
 from subagent_protocol.inbox import InboxItem, Kind
-from subagent_protocol.records import AgentRecord, Question, Reason, Status
+from subagent_protocol.records import AgentRecord, Landing, Question, Reason, Status
 from subagent_protocol.schedules import Schedule
 from subagent_protocol.workflows import WorkflowRun
 from subagentd.run.notes import for_parent, with_all
@@ -98,7 +98,7 @@ def _take_work(record: AgentRecord) -> str:
     landing = record.landing
     if not record.status.succeeded:
         return _resume(record) or _command("diff", record.id)
-    if landing and landing.reason:
+    if landing and landing.state in ("unmerged", "conflict") and _was_tried(landing):
         into = [f"--into={landing.into}"] if landing.into else []
         if landing.state == "conflict" and not landing.mendable:
             return _command("diff", record.id)
@@ -108,6 +108,11 @@ def _take_work(record: AgentRecord) -> str:
         compare = _command("compare", *_operand(record.group))
         return f"(cd {shlex.quote(record.project)} && {compare})"
     return _command("merge", record.id)
+
+
+def _was_tried(landing: Landing) -> bool:
+    """A resume clears the reason, but not where and how the work was to land."""
+    return bool(landing.reason or landing.into or landing.asked_for)
 
 
 def _go_on(record: AgentRecord) -> str:

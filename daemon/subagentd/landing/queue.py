@@ -294,7 +294,7 @@ def _left_out(state: RunState, order: Order, error: RpcError) -> Landing | None:
     is_conflict = isinstance(error, Mendable) and error.kind is ErrorKind.conflict
     return Landing(
         "conflict" if is_conflict else "unmerged",
-        order.target.name if order.target else None,
+        order.target.name if order.target and order.target.branch else None,
         None,
         error.message,
         mendable=isinstance(error, Mendable) and fixing.can_be_asked(state),

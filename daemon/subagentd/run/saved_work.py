@@ -48,4 +48,6 @@ def _next(last: Landing | None, found: Standing, is_changed: bool) -> Landing | 
         return Landing("merged")
     elif last and found.files and not is_changed:
         return last
+    elif last and found.files:
+        return Landing("unmerged", last.into, asked_for=last.asked_for)
     return Landing("unmerged") if found.files else None

@@ -194,6 +194,23 @@ function M.send(request)
   ui.notify(("Sent %s to “%s”."):format(text.count(sent.count, "comment"), text.title(record)))
 end
 
+-- Work that stayed out of a pull request or another branch is first offered to go there again.
+local function ways_to_merge(record, squash)
+  local function way(order)
+    local verb = order.pr and "Open a pull request" or order.squash and "Squash" or "Merge"
+    return { label = ("%s into %s"):format(verb, text.line(order.into or "the checkout")), order = order }
+  end
+  local state = record.landing and record.landing.state
+  local last = (state == "unmerged" or state == "conflict") and record.landing or {}
+  local asked_for = last.askedFor or {}
+  local ways = { way({ squash = squash }) }
+  if last.into or #asked_for > 0 then
+    local pr, was_squash = vim.list_contains(asked_for, "pr"), vim.list_contains(asked_for, "squash")
+    table.insert(ways, 1, way({ into = last.into, pr = pr, squash = squash or was_squash }))
+  end
+  return ways
+end
+
 function M.merge(request)
   local record, options = target(request, "merge", ENDED), request.options
   local title = text.title(record)
@@ -201,20 +218,17 @@ function M.merge(request)
     daemon.call("merges.cancel", { id = record.id })
     return ui.notify(("“%s” has left the merge queue."):format(title))
   end
-  -- Work that stayed out of a pull request or another branch must not land in the checkout.
-  local last = record.landing and record.landing.reason and record.landing or {}
-  local pr = vim.list_contains(last.askedFor or {}, "pr")
-  local squash = options.squash or vim.list_contains(last.askedFor or {}, "squash")
-  if pr then
-    confirm(("Check the work of “%s”, and open a pull request? "):format(title), "Open")
-  else
-    local into = last.into and " into " .. text.line(last.into) or ""
-    confirm(("Check and %s the work of “%s”%s? "):format(squash and "squash" or "merge", title, into), "Merge")
+  local ways = { { label = "Cancel" }, unpack(ways_to_merge(record, options.squash)) }
+  local way = choose(ways, ("Check the work of “%s”, and: "):format(title), function(each)
+    return each.label
+  end)
+  if not way.order then
+    return
   end
+  vim.cmd.redraw() -- else the next message would prompt
   ui.notify(("Merging “%s”…"):format(title))
-  local order = { ids = { record.id }, into = last.into, pr = pr, squash = squash, fix = options.fix }
-  order.env = daemon.environment()
-  local result = daemon.call("merges.add", order).results[1]
+  local order = { ids = { record.id }, fix = options.fix, env = daemon.environment() }
+  local result = daemon.call("merges.add", vim.tbl_extend("error", order, way.order)).results[1]
   local merged, why = result.merged, result.stayedOut
   if merged then
     vim.cmd.checktime()
