@@ -29,12 +29,14 @@ async def test_a_program_that_only_the_project_has_is_pointed_out(call, refusal,
     assert "has node_modules/.bin/own-linter." in await call("bash", command="own-linter | tail")
 
 
-async def test_what_a_command_prints_as_it_is_ended_is_kept(refusal):
+async def test_what_a_command_prints_as_it_is_ended_is_kept(call, refusal):
+    await call("bash", command="true")  # so that the sandbox's start is not timed
     command = "trap 'echo stuck in step 2; exit' TERM; sleep 600 & wait"
     assert (await refusal("bash", command=command, timeout=0.5)).startswith("stuck in step 2\n")
 
 
-async def test_a_timeout_kills_the_tree_and_keeps_the_output(refusal, folder):
+async def test_a_timeout_kills_the_tree_and_keeps_the_output(call, refusal, folder):
+    await call("bash", command="true")  # so that the sandbox's start is not timed
     output = await refusal("bash", command="(sleep 600 & echo begun); sleep 600", timeout=0.5)
     assert output.startswith("begun\n\n[Timed out after 0.5 s")
     assert not sleepers(folder)
