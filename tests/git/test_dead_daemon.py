@@ -55,7 +55,12 @@ async def test_a_move_needs_no_daemon_to_finish(daemon, trapped, trap, repo):
     movers = psutil.Process(daemon.process.pid).children(recursive=True)
     movers = [each for each in movers if "update-ref" in each.cmdline()] + [switch]
     assert os.getpgid(daemon.process.pid) not in {os.getpgid(each.pid) for each in movers}
+    # With a stopped member, the kernel may hang up on a group that loses its parent.
+    while movers[0].status() != psutil.STATUS_STOPPED:
+        movers[0].suspend()
+        await asyncio.sleep(0.01)
     await daemon.stop(signal.SIGKILL)
+    movers[0].resume()
     await trap.release()
     while any(map(is_alive, movers)):
         await asyncio.sleep(0.01)  # they are not our children

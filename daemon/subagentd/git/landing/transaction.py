@@ -100,7 +100,8 @@ def _start(command: list[str], descriptors: Sequence[int] = ()) -> subprocess.Po
         cwd="/",
         env=tool_environment(must_finish=True),
         pass_fds=descriptors,
-        process_group=0,
+        # A group in our session would get SIGHUP at our death, if one of its members was stopped.
+        start_new_session=True,
     )
 
 
