@@ -48,6 +48,15 @@ async def test_a_person_works_with_agents_in_vs_code(idle_daemon, env, repo, roo
         await open_on_a_thousand_agents(editor, await idle_daemon.connect())
 
 
+async def finds_in_notifications(editor, text):
+    """A quick merge may be the fourth notice in a second, for which VS Code shows no toast."""
+    await editor.loses(".monaco-dialog-box")
+    await editor.command("Notifications: Show Notifications")
+    await editor.sees(f".notifications-center {NOTICE}", text)
+    await editor.click(".notifications-center a[aria-label^='Hide Notifications']")
+    await editor.loses(".notifications-center.visible")
+
+
 async def start_with_a_selection(editor, model):
     await editor.click(".explorer-folders-view .monaco-list-row", "prices.py")
     await editor.click(LINE, "for price in")
@@ -97,7 +106,7 @@ async def comment_and_merge(editor, model, repo):
     await editor.sees(f".editor.modified {LINE}", "round(result, 2)")
     await editor.click(".editor-actions a[aria-label^='Merge']")
     await editor.click(DIALOG, "Merge")
-    await editor.sees(NOTICE, "is on main")
+    await finds_in_notifications(editor, "is on main")
     assert (repo / "prices.py").read_text() == FINAL
     await editor.sees(rows("Agents"), "completed · merged")
     await editor.loses(rows("Inbox"))
@@ -186,7 +195,7 @@ async def merge_again_into_the_branch_that_was_asked_for(editor, rpc, repo):
     await editor.row_action("Agents", "backport", "Merge")
     await editor.sees(".monaco-dialog-box", "into release?")
     await editor.click(DIALOG, "Merge")
-    await editor.sees(NOTICE, "is on release")
+    await finds_in_notifications(editor, "is on release")
     assert git(repo, "show", "release:backported") == "x" and not (repo / "backported").exists()
 
 
