@@ -4,7 +4,6 @@ import fcntl
 import logging
 import os
 import socket
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from subagent_protocol.places import Places
 from subagentd.store.reserve import DiskReserve
 from subagentd.util.path_lock import PathLock, flock_folder, is_at
+from subagentd.util.polling import succeeds_within
 
 log = logging.getLogger(__name__)
 
@@ -186,10 +186,7 @@ def _is_hidden_from_sandboxes(places: Places) -> bool:
 
 
 def _soon(succeeds: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (succeeded := succeeds()) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return succeeded
+    return succeeds_within(PATIENCE_SECONDS, succeeds)
 
 
 def _answers(path: Path) -> bool:

@@ -12,13 +12,13 @@ import fcntl
 import logging
 import os
 import sys
-import time
 from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from subagent_protocol.environment import without_secrets
 from subagentd.util.path_lock import PathLock
+from subagentd.util.polling import succeeds_within
 from subagentd.workspace.local.cgroups import restore
 from subagentd.workspace.local.job import Command, Job, Process, start_on_host
 from subagentd.workspace.local.priority import lower_priority
@@ -41,13 +41,9 @@ class Reaper:
     def take_over(self, lock_file: Path) -> None:
         """Blocks while a killed daemon's commands live, since they may write where runs go on."""
         self._lock = PathLock(lock_file, fcntl.flock, os.O_CREAT | os.O_RDWR)
-        deadline = time.monotonic() + PATIENCE_SECONDS
         with contextlib.suppress(OSError):  # a full disk must not keep the daemon from starting
-            while not self._lock.take():
-                if time.monotonic() > deadline:
-                    log.warning("Commands of the last daemon may still be running.")
-                    return
-                time.sleep(0.01)
+            if not succeeds_within(PATIENCE_SECONDS, self._lock.take):
+                log.warning("Commands of the last daemon may still be running.")
 
     def new_mark(self) -> str:
         return self._prefix + os.urandom(8).hex()
